@@ -1,0 +1,1 @@
+"""Makes C and C++ programs smaller than clang -Oz by learning which calls to inline."""

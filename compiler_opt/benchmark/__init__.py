@@ -1,0 +1,1 @@
+"""The benchmark projects and the commands behind every published figure."""

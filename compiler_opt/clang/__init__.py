@@ -1,0 +1,1 @@
+"""The toolchain: finding it, the channel, remarks, sizes and linking."""

@@ -1,0 +1,1 @@
+"""Flags, gin, progress and error messages."""

@@ -1,0 +1,1 @@
+"""Build descriptions to modules, the corpus on disk, and flag edits."""

@@ -1,0 +1,1 @@
+"""The network, its trainers and export: the only place with TensorFlow."""

@@ -1,0 +1,1 @@
+"""The policy directory, and running a policy without TensorFlow."""

@@ -1,0 +1,1 @@
+"""Child processes: cancellation, timeouts, pause and resume."""

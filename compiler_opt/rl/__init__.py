@@ -1,0 +1,1 @@
+"""ml-compiler-opt's script paths and gin files."""

@@ -1,0 +1,1 @@
+"""The compilation runner, its pool, paired builds and credit."""
