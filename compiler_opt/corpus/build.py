@@ -1,0 +1,195 @@
+"""Lists the objects of a build, from a compilation database, a link command or a folder."""
+
+import dataclasses
+import json
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+from compiler_opt.clang.driver_command import DriverCommand, expand_response_files, implied_object
+from compiler_opt.corpus.outcome import Outcome, Result
+from compiler_opt.errors import UserError
+
+INPUT_TYPES = ("json", "params", "directory", "bazel_aquery")
+
+
+@dataclasses.dataclass(frozen=True)
+class BuildObject:
+    subject: str
+    """What to call it in messages. With a `command`, this is the source file."""
+    directory: Path
+    """What the paths in its command are relative to."""
+    path: Path
+    command: DriverCommand | None = None
+    overwritten: bool = False
+    """Whether the file at `path` comes from some other command."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Build:
+    origin: Path
+    objects: list[BuildObject]
+    rejected: list[Result]
+    """The entries that name no object of their own."""
+
+
+def read_build(path: Path, input_type: str = "json", obj_base_dir: Path = Path()) -> Build:
+    """Reads one of `INPUT_TYPES`. For "json", `path` may be the folder that holds the database."""
+    if input_type == "json" and path.is_dir():
+        path /= "compile_commands.json"
+        if not path.exists():
+            raise UserError(
+                f"{path} does not exist. CMake writes it with -DCMAKE_EXPORT_COMPILE_COMMANDS=ON, "
+                "and `bear -- make` records any build. To read objects with embedded bitcode "
+                "instead, use extract_ir --input_type=directory."
+            )
+    if input_type == "json":
+        entries = _database_entries(path)
+    elif input_type == "directory":
+        entries = _objects_at(files_under(path, ".o"), path)
+    elif input_type == "params":
+        entries = _objects_at(_linked_objects(_params(path, obj_base_dir)), obj_base_dir)
+    else:
+        entries = _objects_at(_linked_objects(_last_bazel_link(path)), obj_base_dir)
+    if not entries:
+        raise UserError(f"found no objects in {path}. Check that --input_type={input_type} fits.")
+    return _without_repeats(path, entries)
+
+
+def files_under(folder: Path, suffix: str) -> list[str]:
+    """The sorted relative paths of the files that end in `suffix`, at any depth."""
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder")
+    paths = folder.rglob(f"*{suffix}")
+    return sorted(str(path.relative_to(folder)) for path in paths if not path.is_dir())
+
+
+def _absolute(directory: Path, path: str = "") -> Path:
+    # Not resolved: Bazel's output tree is made of links, whose targets would make poor names.
+    return Path(os.path.normpath(directory.absolute() / path))
+
+
+def _objects_at(paths: list[str], base: Path) -> list[BuildObject | Result]:
+    return [BuildObject(path, _absolute(base), base.absolute() / path) for path in paths]
+
+
+def _read_text(path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    if "\0" in text:
+        raise UserError(f"{path} is not UTF-8 text")
+    return text
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(_read_text(path))
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON: {error}. Check --input_type.") from None
+
+
+def _database_entries(database: Path) -> list[BuildObject | Result]:
+    entries = _read_json(database)
+    if not isinstance(entries, list):
+        raise UserError(f"{database} is not a list of compile commands. Check --input_type.")
+    if not entries:
+        raise UserError(
+            f"{database} has no entries. If bear wrote it, clean the build and record it again."
+        )
+    read: list[BuildObject | Result] = []
+    for number, entry in enumerate(entries, start=1):
+        try:
+            read.append(_database_entry(entry, database.parent))
+        except ValueError as error:
+            read.append(Result(f"entry {number}", Outcome.BAD_ENTRY, str(error)))
+    return read
+
+
+def _database_entry(entry: Any, database_folder: Path) -> BuildObject | Result:
+    if not isinstance(entry, dict):
+        raise ValueError("it is not a JSON object")
+    words = entry.get("arguments") or shlex.split(_text(entry, "command"))
+    if not words or not isinstance(words, list) or not all(isinstance(w, str) for w in words):
+        raise ValueError('it needs a list of strings under "arguments", or a "command"')
+    if any("\0" in word for word in words):
+        raise ValueError("its command holds a NUL character")
+    directory = _absolute(database_folder, _text(entry, "directory"))
+    command = DriverCommand(words, str(directory))
+    file = _text(entry, "file")
+    # A command with several sources has an entry for each.
+    listed = (s for s in command.sources if _absolute(directory, s) == _absolute(directory, file))
+    source: str = command.source or next(listed, "") or file
+    language = command.sources.get(source, "")
+    if language.startswith("assembler"):
+        return Result(source, Outcome.ASSEMBLY)
+    if command.stops_early or language.endswith("-header") or not source:
+        return Result(source or command.compiler, Outcome.NOT_A_COMPILE)
+    if command.links and language:
+        # The command goes from source to program, so its object is never on disk.
+        path = directory / implied_object(source)
+        return BuildObject(source, directory, path, command, overwritten=True)
+    output = command.named_output or _text(entry, "output") or implied_object(source)
+    return BuildObject(source, directory, directory / output, command)
+
+
+def _text(entry: dict[str, Any], key: str) -> str:
+    value = entry.get(key) or ""
+    if not isinstance(value, str) or "\0" in value:
+        raise ValueError(f'"{key}" must be a string, not {json.dumps(value)}')
+    return value
+
+
+def _params(path: Path, base: Path) -> list[str]:
+    """Bazel writes one bare argument a line. Other tools quote, and put many on a line."""
+    arguments = []
+    try:
+        for line in map(str.strip, _read_text(path).splitlines()):
+            is_one_path = os.path.isfile(base / line)  # noqa: PTH113 (a long line is no error)
+            arguments += [line] if is_one_path else shlex.split(line, comments=line[:1] == "#")
+        return expand_response_files([word for word in arguments if word], str(base))
+    except ValueError as error:
+        raise UserError(f"{path} is not a linker parameter file: {error}") from None
+
+
+def _last_bazel_link(path: Path) -> list[str]:
+    try:
+        links = [
+            action for action in _read_json(path)["actions"] if action["mnemonic"] == "CppLink"
+        ]
+        return [str(argument) for argument in links[-1]["arguments"]]
+    except (LookupError, TypeError):
+        raise UserError(
+            f"{path} holds no CppLink action with arguments. "
+            "Write it with `bazel aquery --output=jsonproto TARGET`."
+        ) from None
+
+
+def _linked_objects(arguments: list[str]) -> list[str]:
+    """The objects of a link command. Without `-o`, the arguments are a plain list of objects."""
+    if "-o" in arguments:
+        output = arguments.index("-o")
+        inputs = arguments[:output] + arguments[output + 2 :]
+        arguments = [argument for argument in inputs if argument.endswith((".o", ".obj"))]
+    return [argument for argument in arguments if not argument.startswith("-")]
+
+
+def _without_repeats(origin: Path, entries: list[BuildObject | Result]) -> Build:
+    """Of several commands with one output, the last made the file that is on disk."""
+    objects: list[BuildObject] = []
+    rejected: list[Result] = []
+    sources: dict[Path, set[Path]] = {}
+    for entry in reversed(entries):
+        if isinstance(entry, Result):
+            rejected.append(entry)
+            continue
+        later = sources.setdefault(_absolute(entry.path), set())
+        source = _absolute(entry.directory, entry.subject)
+        if source in later:
+            rejected.append(Result(entry.subject, Outcome.REPEATED))
+        else:
+            objects.append(dataclasses.replace(entry, overwritten=True) if later else entry)
+            later.add(source)
+    return Build(origin, objects[::-1], rejected[::-1])

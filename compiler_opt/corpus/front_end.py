@@ -1,0 +1,99 @@
+"""Gets a module from its source, by running only the front end of the build's own clang."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from compiler_opt.clang.driver_command import DriverCommand
+from compiler_opt.corpus.flag_edits import without_side_outputs
+from compiler_opt.corpus.outcome import NoModule, Outcome
+from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
+
+# Only native code has a size. The last three name features that clang refuses without LTO.
+_WITHOUT_LTO = (
+    "-fno-lto",
+    "-fno-whole-program-vtables",
+    "-fno-virtual-function-elimination",
+    "-fno-sanitize=cfi",
+)
+
+# Optimizations depend on the order of each value's uses, which bitcode drops unless asked.
+_UNOPTIMIZED_BITCODE = ("-emit-llvm-bc", "-emit-llvm-uselists", "-disable-llvm-passes")
+
+
+def recompile(
+    command: DriverCommand, source: str, manager: CancellationManager
+) -> tuple[bytes, bytes]:
+    """The cc1 command and bitcode that the object would have embedded. Raises `NoModule`."""
+    if not Path(command.directory).is_dir():
+        raise NoModule(Outcome.NO_DIRECTORY, f"there is no {command.directory}")
+    clang, *arguments = _cc1_job(command, source, manager)
+    options = [
+        option
+        for option in without_side_outputs(arguments[:-3])
+        if not option.startswith("-fmodule-output")
+    ]
+    with manager.scratch_folder() as cache:
+        job = [clang, *options, *_UNOPTIMIZED_BITCODE, "-w", f"-fmodules-cache-path={cache}"]
+        try:
+            bitcode = manager.run(
+                [*job, "-o", "-", *arguments[-3:]], cwd=command.directory, env=command.environment
+            )
+        except ProcessFailed as error:
+            raise NoModule(Outcome.COMPILE_FAILED, str(error)) from None
+    # Like clang when it embeds a command, leave out the warning flags.
+    stored = [option for option in options if not option.startswith("-W")]
+    return b"".join(os.fsencode(option) + b"\0" for option in stored), bitcode
+
+
+def _cc1_job(command: DriverCommand, source: str, manager: CancellationManager) -> list[str]:
+    """What the driver would run to make the object. It ends with `-x LANGUAGE SOURCE`."""
+    flags = without_side_outputs(command.flags)
+    flags += [*(_WITHOUT_LTO if command.lto else ()), "-fintegrated-as", "-Qunused-arguments"]
+    flags += ["-fno-color-diagnostics", "-###", "-c", "-x", command.sources.get(source, "none")]
+    lines = _ask(command, [*flags, source], manager).split("\n")
+    jobs = [_split_job(line) for line in lines if line.startswith(' "')]
+    errors = [line for line in lines if "error: " in line and not line.startswith(" ")]
+    if not errors and len(jobs) == 1 and jobs[0][1:2] == ["-cc1"] and jobs[0][-3] == "-x":
+        return jobs[0]
+    _require_clang(command, manager)
+    if errors:
+        raise NoModule(Outcome.COMPILE_FAILED, "\n".join(errors))
+    raise NoModule(Outcome.NOT_A_COMPILE, f"clang would run {len(jobs)} jobs, not one compile")
+
+
+def _split_job(line: str) -> list[str]:
+    # Clang escapes dollar signs as a shell needs, and shlex would keep that backslash.
+    try:
+        return shlex.split(line.replace("\\$", "$"))
+    except ValueError:
+        raise NoModule(Outcome.BAD_ENTRY, "an argument holds a line break") from None
+
+
+def _require_clang(command: DriverCommand, manager: CancellationManager) -> None:
+    """Goes by what the compiler says, because `cc` can be anything."""
+    version = _ask(command, ["--version"], manager)
+    if "Free Software Foundation" in version:
+        raise NoModule(Outcome.GCC)
+    if "clang" not in version:
+        raise NoModule(Outcome.NOT_CLANG, f"the compiler is {command.compiler}")
+
+
+def _ask(command: DriverCommand, arguments: Sequence[str], manager: CancellationManager) -> str:
+    """All that the compiler prints, whether or not it succeeds."""
+    printed = None
+    try:
+        with manager.start(
+            [command.compiler, *arguments],
+            cwd=command.directory,
+            env=command.environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        ) as process:
+            printed = process.communicate()[0]
+    except ProcessFailed as error:
+        if printed is None:
+            raise NoModule(Outcome.NO_COMPILER, str(error)) from None
+    return os.fsdecode(printed or b"")

@@ -1,0 +1,57 @@
+"""Writes a corpus so that a failed or interrupted run leaves the previous one whole."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from compiler_opt import atomic
+from compiler_opt.corpus import description
+from compiler_opt.corpus.outcome import Result, summarize
+from compiler_opt.errors import UserError
+
+STAGING_FOLDER = ".incoming"
+
+
+class Staging:
+    """The files of new modules, set aside inside the corpus folder until all are there."""
+
+    def __init__(self, corpus: Path) -> None:
+        self.corpus = corpus
+        self.folder = corpus / STAGING_FOLDER
+        self._files: list[str] = []
+
+    def add(self, file_name: str, content: bytes) -> None:
+        _with_parent(self.folder / file_name).write_bytes(content)
+        self._files.append(file_name)
+
+    def publish(self, contents: description.Description) -> None:
+        (self.corpus / description.FILE_NAME).unlink(missing_ok=True)
+        for file_name in self._files:
+            (self.folder / file_name).replace(_with_parent(self.corpus / file_name))
+        contents.write(self.corpus)
+
+
+@contextlib.contextmanager
+def staged(corpus: Path) -> Iterator[Staging]:
+    if corpus.exists() and not corpus.is_dir():
+        raise UserError(f"{corpus} is a file. The corpus needs a folder.")
+    with atomic.exclusive(corpus):
+        staging = Staging(corpus)
+        try:
+            yield staging
+        finally:
+            shutil.rmtree(staging.folder, ignore_errors=True)
+
+
+def modules_of(results: Sequence[Result], origin: Path) -> list[str]:
+    """The names of the modules among `results`. Having none is an error that says why."""
+    if modules := [result.module for result in results if result.module]:
+        return modules
+    count = "the one entry" if len(results) == 1 else f"the {len(results)} entries"
+    raise UserError(f"no module came from {count} in {origin}\n{summarize(results)}")
+
+
+def _with_parent(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
