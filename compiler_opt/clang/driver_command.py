@@ -138,7 +138,7 @@ class DriverCommand:
     def _read_input(self, path: str) -> None:
         by_suffix = _LANGUAGES.get("." + path.rpartition(".")[2]) if "." in path else None
         language = by_suffix if self._language == "none" else self._language
-        if language and not path.startswith("@"):
+        if language and path and not path.startswith("@"):
             self.sources[path] = language
         else:
             self.flags.append(path)

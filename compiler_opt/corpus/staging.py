@@ -48,8 +48,10 @@ def modules_of(results: Sequence[Result], origin: Path) -> list[str]:
     """The names of the modules among `results`. Having none is an error that says why."""
     if modules := [result.module for result in results if result.module]:
         return modules
-    count = "the one entry" if len(results) == 1 else f"the {len(results)} entries"
-    raise UserError(f"no module came from {count} in {origin}\n{summarize(results)}")
+    headline = f"none of the {len(results)} entries in {origin} gave a module"
+    if len(results) == 1:
+        headline = f"the only entry in {origin} gave no module"
+    raise UserError(f"{headline}\n{summarize(results)}")
 
 
 def _with_parent(path: Path) -> Path:
