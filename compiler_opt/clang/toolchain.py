@@ -1,0 +1,99 @@
+"""Chooses a clang, and finds out by a trial compile what it can do."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+from compiler_opt.clang import channel, tools
+from compiler_opt.errors import UserError
+from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
+
+_PROBE_SECONDS = 30
+
+# One call, to a function of several blocks that the heuristic refuses to inline.
+_PROBE = """
+void effect(int);
+void callee(int x) { for (int i = 0; i < x; i++) { effect(i); effect(x); effect(1); } }
+void caller(int x) { callee(x); }
+"""
+
+
+@dataclasses.dataclass(frozen=True)
+class ToolPaths:
+    """What the user chose. Whatever is None is searched for."""
+
+    clang: str | None = None
+    llvm_size: str | None = None
+    launcher: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Toolchain:
+    clang: Path
+    version: str
+    linker: Path
+    llvm_size: Path
+    llvm_nm: Path
+    launcher: tuple[Path, ...]
+    features: tuple[str, ...]
+    default_overwrites_feature: bool
+
+    @property
+    def major(self) -> int:
+        return int(self.version.partition(".")[0])
+
+
+def discover(
+    manager: CancellationManager, paths: ToolPaths, preferred_major: int | None = None
+) -> Toolchain:
+    """The user's clang, else the one of `preferred_major`, else the newest. Refuses an unfit one.
+
+    A corpus prefers the version that made it, because cc1 flags change between versions.
+    """
+    clang = tools.find("clang", paths.clang)
+    if preferred_major and not paths.clang:
+        for candidate in tools.installed("clang"):
+            if version_of(manager, candidate).startswith(f"{preferred_major}."):
+                clang = candidate
+                break
+    version = version_of(manager, clang)
+    launcher = (tools.find("the launcher", paths.launcher),) if paths.launcher else ()
+    dialogue = _probe(manager, clang, version)
+    blocks = memoryview(dialogue.observations[0]).cast("q")[
+        dialogue.names.index(channel.OVERWRITTEN_FEATURE)
+    ]
+    return Toolchain(
+        clang=clang,
+        version=version,
+        linker=tools.find("ld.lld", beside=clang),
+        llvm_size=tools.find("llvm-size", paths.llvm_size, beside=clang),
+        llvm_nm=tools.find("llvm-nm", beside=clang),
+        launcher=launcher,
+        features=tuple(name for name in dialogue.names if name != channel.DEFAULT),
+        default_overwrites_feature=blocks == 0,
+    )
+
+
+def version_of(manager: CancellationManager, clang: Path) -> str:
+    banner = manager.run([clang, "--version"], _PROBE_SECONDS).decode(errors="replace")
+    if match := re.search(r"clang version (\d+\.\d+\.\d+)", banner):
+        return match[1]
+    raise UserError(f"{clang} is not clang. Give --clang_path the path of clang 19 or newer.")
+
+
+def _probe(manager: CancellationManager, clang: Path, version: str) -> channel.Channel:
+    problem = "it asked no question"
+    with manager.scratch_folder() as folder, channel.Channel(str(folder), True) as dialogue:
+        (folder / "probe.c").write_text(_PROBE)
+        command = [clang, "-Oz", "-c", "probe.c", *dialogue.flags]
+        try:
+            with manager.start(command, _PROBE_SECONDS, cwd=folder, pass_fds=dialogue.clang_ends):
+                dialogue.serve(lambda names: lambda observation: False)
+            if dialogue.observations:
+                return dialogue
+        except ProcessFailed as failure:
+            problem = " ".join(str(failure).splitlines()[:2])
+    raise UserError(
+        f"{clang} (version {version}) has no interactive inlining channel: {problem}\n"
+        "  Install clang 19 or newer (Debian: apt-get install clang-22), or give --clang_path."
+    )

@@ -1,0 +1,128 @@
+"""A corpus on disk, as programs made of modules that are ready to compile."""
+
+import dataclasses
+import os
+import re
+import types
+from pathlib import Path, PurePosixPath
+
+from compiler_opt.corpus.description import FILE_NAME, Description
+from compiler_opt.corpus.flag_edits import FlagEdits, without_side_outputs
+from compiler_opt.errors import UserError
+
+_VERSION_SAMPLES = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Module:
+    name: str
+    bitcode: Path
+    bitcode_bytes: int
+    description: Description = dataclasses.field(repr=False, compare=False)
+    edits: FlagEdits = dataclasses.field(repr=False, compare=False)
+
+    @property
+    def object_name(self) -> PurePosixPath:
+        return PurePosixPath(self.name if self.name.endswith(".o") else f"{self.name}.o")
+
+    def arguments(self) -> list[str]:
+        """Everything that follows `clang`, but for the output."""
+        index = self.bitcode.with_suffix(".thinlto.bc")
+        context = types.SimpleNamespace(module_full_path=self.bitcode, thinlto_full_path=index)
+
+        def fill(argument: str) -> str:
+            return re.sub(
+                r"\{context\.(module_full_path|thinlto_full_path)\}",
+                lambda match: str(getattr(context, match[1])),
+                argument,
+            )
+
+        override = self.description.global_command_override
+        stored = self._stored_command() if override is None else list(map(fill, override))
+        replace = {flag: fill(str(value)) for flag, value in self.edits.replace.items()}
+        try:
+            arguments = dataclasses.replace(self.edits, replace=replace).apply(stored)
+        except UserError as error:
+            raise UserError(f"{self.name}: {error}") from None
+        if "-cc1" not in arguments and "-c" not in arguments:
+            arguments.append("-c")
+        arguments += ["-x", "ir", str(self.bitcode)]
+        if self.description.has_thinlto:
+            arguments = [a for a in arguments if not a.startswith("-fthinlto-index=")]
+            arguments += [f"-fthinlto-index={index}", "-mllvm", "-thinlto-assume-merged"]
+        return without_side_outputs(arguments) + list(map(fill, self.edits.add))
+
+    def _stored_command(self) -> list[str]:
+        path = self.bitcode.with_suffix(".cmd")
+        content = path.read_bytes()
+        if not content.startswith(b"-cc1\0"):
+            raise UserError(f"{path} is not a cc1 command. Run extract_ir again.")
+        return [os.fsdecode(argument) for argument in content.split(b"\0") if argument]
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """Modules that are linked together, in link order."""
+
+    name: str
+    modules: tuple[Module, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    path: Path
+    programs: tuple[Program, ...]
+
+    @property
+    def modules(self) -> list[Module]:
+        return [module for program in self.programs for module in program.modules]
+
+    def clang_major(self) -> int | None:
+        """The newest clang that signed the bitcode, going by each program's smallest modules."""
+        majors = [
+            int(match[1])
+            for program in self.programs
+            for module in sorted(program.modules, key=lambda m: m.bitcode_bytes)[:_VERSION_SAMPLES]
+            if module.bitcode_bytes
+            and (match := re.search(rb"clang version (\d+)\.", module.bitcode.read_bytes()))
+        ]
+        return max(majors, default=None)
+
+
+def load(path: Path, edits: FlagEdits | None = None) -> Corpus:
+    """Reads a corpus. Each subfolder with a description of its own is a separate program."""
+    path = path.resolve()
+    description = Description.read(path)
+    if description.global_command_override in ([], ["<UNSPECIFIED>"]):
+        raise UserError(
+            f'{path / FILE_NAME}: "global_command_override" has no compile flags.\n'
+            '  Put the flags there, such as ["-c", "-Oz", "-ffunction-sections"].'
+        )
+    # Modules travel to workers, so they carry the description without its list of names.
+    shared = dataclasses.replace(description, modules=[])
+    owners: dict[PurePosixPath, str] = {}
+
+    def owner(folder: PurePosixPath) -> str:
+        if folder not in owners:
+            if not folder.name:
+                owners[folder] = path.name
+            elif (path / folder / FILE_NAME).is_file():
+                owners[folder] = str(folder)
+            else:
+                owners[folder] = owner(folder.parent)
+        return owners[folder]
+
+    programs: dict[str, list[Module]] = {}
+    for name in description.modules:
+        bitcode = path / f"{name}.bc"
+        # A missing file is that module's failure, which clang reports.
+        size = bitcode.stat().st_size if bitcode.is_file() else 0
+        module = Module(name, bitcode, size, shared, edits or FlagEdits())
+        programs.setdefault(owner(PurePosixPath(name).parent), []).append(module)
+    return Corpus(
+        path,
+        tuple(
+            Program(name, tuple(sorted(modules, key=lambda module: module.object_name)))
+            for name, modules in sorted(programs.items())
+        ),
+    )

@@ -1,0 +1,40 @@
+"""TensorFlow, imported without its start-up noise and kept to one core."""
+
+import contextlib
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Drops what is written to standard error. TensorFlow's C++ logs cannot all be switched off."""
+    sys.stderr.flush()
+    saved, sink = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(sink, 2)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        sys.stderr.flush()
+        os.dup2(saved, 2)
+        os.close(saved)
+        os.close(sink)
+
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+with quietly():
+    import tensorflow as tf
+
+for _logger in (tf.get_logger(), logging.getLogger("absl")):
+    _logger.setLevel(logging.ERROR)
+# The cores are for clang, and one thread makes a seeded run repeat.
+tf.config.threading.set_intra_op_parallelism_threads(1)
+tf.config.threading.set_inter_op_parallelism_threads(1)
+
+__all__ = ["quietly", "tf"]

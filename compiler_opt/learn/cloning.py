@@ -1,0 +1,71 @@
+"""Fits a new network to given answers: the heuristic's, a trace's or another policy's."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from compiler_opt.clang.channel import DEFAULT
+from compiler_opt.errors import UserError
+from compiler_opt.learn.agents import Agents, Batches
+from compiler_opt.learn.settings import CloningSettings, NetworkSettings, E
+from compiler_opt.policy import vocabulary
+from compiler_opt.policy.encoding import Encoding
+from compiler_opt.policy.network import Network
+from compiler_opt.policy.protocol import columns
+
+_SPACING = 0.25
+# These describe the module, not the site. Coarse ramps tell C from C++ without memorizing files.
+_COARSE_SPACING = {"node_count": 1.0, "edge_count": 1.0}
+_STAGES = 5
+_MAX_STEPS_PER_CALL = 500
+_MAX_SITES_PER_REVIEW = 100_000
+
+
+def new_network(
+    names: Sequence[str], features: np.ndarray, settings: NetworkSettings, rng: np.random.Generator
+) -> Network:
+    if settings.quantile_file_dir:
+        quantiles = vocabulary.read(Path(settings.quantile_file_dir))
+    else:
+        quantiles = vocabulary.from_features(names, features)
+    spacing = {
+        name: _COARSE_SPACING.get(name, _SPACING)
+        for name in names
+        if name in quantiles and name not in (DEFAULT, *settings.ignored_features)
+    }
+    if not spacing:
+        raise UserError("no feature is left for the network: check the vocabulary and ignored_features")
+    return Network.random(Encoding.fit(quantiles, spacing), settings.layers, rng)
+
+
+def clone(
+    agents: Agents,
+    names: Sequence[str],
+    features: np.ndarray,
+    answers: np.ndarray,
+    settings: CloningSettings,
+    rng: np.random.Generator,
+) -> list[tuple[int, float, float]]:
+    """Returns the step, the loss and the share of right answers after each stage.
+
+    One wrong answer on a large callee costs more than a thousand right ones earn, so each stage
+    draws a quarter of its examples from the sites that the last one was least sure of.
+    """
+    inputs = features[:, columns(agents.network().inputs, names)]
+    stages = max(_STAGES, -(-settings.steps // _MAX_STEPS_PER_CALL))
+    shape = (-(-settings.steps // stages), settings.batch_size)
+    hard = None
+    history = []
+    for stage in range(stages):
+        rows = rng.integers(len(answers), size=shape)
+        if hard is not None:
+            rows[:, : shape[1] // 4] = rng.choice(hard, (shape[0], shape[1] // 4))
+        batches = Batches(inputs[rows], answers[rows], np.ones(shape))
+        loss = agents.clone(batches, settings.learning_rate * (1 - stage / stages))
+        reviewed = rng.permutation(len(answers))[:_MAX_SITES_PER_REVIEW]
+        margins = agents.network().margins(names, features[reviewed])
+        sureness = np.where(answers[reviewed], margins, -margins)
+        hard = reviewed[np.argsort(sureness)[: len(reviewed) // 100 + 1]]
+        history.append(((stage + 1) * shape[0], loss, float(np.mean(sureness > 0))))
+    return history

@@ -1,0 +1,180 @@
+"""One program's part in training: its latest build, the trials on it, and what they taught."""
+
+import collections
+import dataclasses
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from compiler_opt.learn import labels
+from compiler_opt.learn.labels import Labels
+from compiler_opt.learn.settings import TrainingSettings, E
+from compiler_opt.policy.network import Network
+from compiler_opt.policy.protocol import Heuristic, Policy
+from compiler_opt.rollout import trial
+from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.explore import Experience, Explorer
+from compiler_opt.rollout.pool import Pool
+from compiler_opt.rollout.runner import Compiled, Job
+from compiler_opt.rollout.trial import FOR_CREDIT, Trial
+
+_MIN_MODULES_TO_HOLD_OUT = 10
+_SITE_SAMPLE = 20_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Sizes:
+    """Linked bytes of a whole program, and of its held-out modules alone (0 without any)."""
+
+    whole: int
+    held_out: int
+
+
+def _held_out(compiles: Sequence[Compiled], fraction: float) -> set[str]:
+    """Chosen by name, so that the same modules stay unseen when a run resumes."""
+    # The largest quarter holds too much of the program to go without labels.
+    asked = sorted((c for c in compiles if c.decisions), key=lambda c: c.module.bitcode_bytes)
+    if len(asked) < _MIN_MODULES_TO_HOLD_OUT:
+        return set()
+    names = [compiled.module.name for compiled in asked[: 3 * len(asked) // 4]]
+    names.sort(key=lambda name: zlib.crc32(name.encode(errors="replace")))
+    return set(names[: int(np.ceil(fraction * len(asked)))])
+
+
+class Course:
+    def __init__(
+        self,
+        name: str,
+        pool: Pool,
+        baseline: Sequence[Compiled],
+        settings: TrainingSettings,
+        rng: np.random.Generator,
+        on_failure: Callable[[Compiled], None],
+    ) -> None:
+        self.name = name
+        self._pool = pool
+        self._settings = settings
+        self._rng = rng
+        self._on_failure = on_failure
+        self.held_out = _held_out(baseline, settings.held_out_fraction)
+        self.labels = Labels.empty(len(pool.toolchain.features))
+        # The labels that arrived since the network last learned.
+        self.fresh = self.labels
+        self.experience = Experience()
+        self.trials_since_measure = 0
+        # The share of the program that recent trials found to save.
+        self.recent_yield = 0.01
+        self._policy: Policy = Heuristic()
+        self._trials: collections.deque[Trial] = collections.deque()
+        self._adopt(baseline)
+        self.baseline = self.sizes
+        self.broken = False
+        # Roughly seconds per build, but without a clock, so that a seeded run repeats.
+        self.cost = 0.015 * len(baseline) + 17e-6 * self.sizes.whole + 15e-5 * len(self._base.keys)
+
+    @property
+    def gain(self) -> float:
+        return 1 - self.sizes.whole / self.baseline.whole
+
+    @property
+    def seconds_per_build(self) -> float:
+        return sum(compiled.seconds for compiled in self._compiles)
+
+    @property
+    def seconds_pending(self) -> float:
+        return len(self._trials) * self.seconds_per_build
+
+    def sites(self) -> tuple[np.ndarray, np.ndarray]:
+        """The features and answers of a sample of the latest build's call sites."""
+        rows = self._rng.permutation(len(self._base.keys))[:_SITE_SAMPLE]
+        return self._base.features(rows), self._base.column("inlined")[rows]
+
+    def measure(self, network: Network) -> None:
+        """Builds the program under `network`. Later trials start from that build."""
+        names = self._pool.toolchain.features
+        # Clang is deterministic: where every answer stays, so does the object.
+        stale = [
+            index
+            for index, compiled in enumerate(self._compiles)
+            if not network.agrees(names, compiled.decisions.features, compiled.decisions.inlined)
+        ]
+        jobs = [Job(self._compiles[index].module, network, record=FOR_CREDIT) for index in stale]
+        futures = self._pool.submit(jobs)
+        self.collect()
+        compiles = list(self._compiles)
+        self.broken = False
+        for index, future in zip(stale, futures, strict=True):
+            if (compiled := future.result()).ok:
+                compiles[index] = compiled
+            else:
+                self.broken = True
+                self._on_failure(compiled)
+        self._previous = (self._base, self._policy)
+        self._policy = network
+        self._adopt(compiles)
+        self.trials_since_measure = 0
+        self.labels = self.labels.scaled(self._settings.label_decay)
+        self.experience.age(0.7)
+
+    def explore(self, count: int) -> None:
+        """Starts `count` trials in the background."""
+        if not len(self._base.keys):
+            return
+        for _ in range(count):
+            if self._explorer is None:
+                margins = self._margins if isinstance(self._policy, Network) else None
+                self._explorer = Explorer(self._base, self.experience, margins)
+            flips = self._explorer.plan(self._rng)
+            self._trials.append(Trial(self._pool, self._base, self._policy, flips))
+            self.trials_since_measure += 1
+
+    def review(self) -> None:
+        """Labels the decisions that the last update changed: the two builds are a free trial."""
+        before, policy = self._previous
+        del self._previous
+        if isinstance(policy, Network) and E("REVIEW", 1):
+            names = self._base.names
+            old = [policy.margins(names, c.decisions.features) > 0 for c in self._base.compiles]
+            changed = np.concatenate(old) != self._base.column("inlined")
+            self._learn(before, self._base, trial.compare(before, self._base, changed))
+
+    def collect(self, leave: int = 0) -> None:
+        """Waits for the trials, but for the last `leave`, and keeps what they found."""
+        while len(self._trials) > leave:
+            finished = self._trials.popleft()
+            build, findings = finished.finish()
+            savings = finished.savings(build, findings)
+            for flip, saved in zip(finished.flips, savings, strict=True):
+                self.experience.record(flip, saved)
+            found = sum(saved for saved in savings if saved > 0) / self.baseline.whole
+            self.recent_yield += 0.5 * (found - self.recent_yield)
+            self._learn(finished.base, build, findings)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return self.labels.to_arrays(f"{self.name}/") | self.experience.to_arrays(f"{self.name}/")
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        if f"{self.name}/tries" in arrays:
+            self.labels = Labels.from_arrays(arrays, f"{self.name}/")
+            self.experience.restore(arrays, f"{self.name}/")
+
+    def _margins(self, features: np.ndarray) -> np.ndarray:
+        assert isinstance(self._policy, Network)
+        return self._policy.margins(self._base.names, features)
+
+    def _adopt(self, compiles: Sequence[Compiled]) -> None:
+        self._compiles = compiles
+        self._explorer: Explorer | None = None
+        seen = [compiled for compiled in compiles if compiled.module.name not in self.held_out]
+        unseen = [compiled for compiled in compiles if compiled.module.name in self.held_out]
+        self._base = Build.link(self._pool, seen)
+        if unseen:
+            self.sizes = Sizes(self._pool.link(compiles).size, self._pool.link(unseen).size)
+        else:
+            self.sizes = Sizes(self._base.size, 0)
+
+    def _learn(self, before: Build, after: Build, findings: Sequence[trial.Finding]) -> None:
+        new = labels.from_findings(before, after, findings, self._settings.credit_cap)
+        self.fresh = self.fresh.updated(new)
+        self.labels = self.labels.updated(new)[-self._settings.max_labels :]

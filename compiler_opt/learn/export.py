@@ -1,0 +1,65 @@
+"""Writes a network as a policy directory, and checks it, because clang checks almost nothing."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from tflite_runtime.interpreter import Interpreter
+
+from compiler_opt import atomic
+from compiler_opt.clang.channel import DECISION
+from compiler_opt.errors import UserError
+from compiler_opt.learn import agents
+from compiler_opt.learn.backend import quietly, tf
+from compiler_opt.policy import directory
+from compiler_opt.policy.network import Network
+from compiler_opt.policy.tflite import TflitePolicy
+
+_CHECKED_SITES = 500
+# Closer to zero than this, float32 rounding may decide.
+_TIE = 1e-3
+
+
+def export(network: Network, folder: Path, names: Sequence[str], sites: np.ndarray) -> None:
+    """Replaces `folder` in one step. `sites` are real features, in the order of `names`."""
+    with atomic.new_directory(folder) as partial:
+        try:
+            with quietly():
+                _save_model(network, partial)
+                converter = tf.lite.TFLiteConverter.from_saved_model(str(partial), ["action"])
+                model = converter.convert()
+        except tf.errors.OpError as error:
+            raise UserError(f"cannot write {folder}: {error.message}") from None
+        [output] = Interpreter(model_content=model).get_output_details()
+        directory.write(partial, TflitePolicy(model, output["name"]), network)
+        check(directory.load(partial), network, names, sites)
+
+
+def check(policy: TflitePolicy, network: Network, names: Sequence[str], sites: np.ndarray) -> None:
+    sample = sites[:: len(sites) // _CHECKED_SITES + 1].astype(np.int64)
+    advise = policy.advisor(list(names))
+    answers = np.array([advise(site.tobytes()) for site in sample], bool)
+    margins = network.margins(names, sample)
+    if wrong := np.count_nonzero((answers != (margins > 0)) & ~(np.abs(margins) < _TIE)):
+        raise UserError(
+            f"the exported model differs from the network at {wrong} of {len(sample)} call sites, "
+            "so it was not saved. Check that tensorflow and tflite-runtime are the pinned versions."
+        )
+    if not np.isfinite(margins).all():
+        raise UserError("the network's weights overflowed. Lower the learning rate.")
+
+
+def _save_model(network: Network, folder: Path) -> None:
+    """The signature is the one that release mode compiles ahead of time."""
+    module = tf.Module()
+    module.model_variables = [tf.Variable(array) for array in network.weights]
+
+    def action(**features: tf.Tensor) -> dict[str, tf.Tensor]:
+        row = tf.cast(tf.concat([features[name] for name in network.inputs], 0), tf.float32)
+        margin = agents.margins(network, module.model_variables, tf.reshape(row, (1, -1)))
+        return {DECISION: tf.cast(tf.reshape(margin, (1,)) > 0, tf.int64)}
+
+    specs = {name: tf.TensorSpec((1,), tf.int64, name) for name in network.inputs}
+    module.action = tf.function(action, autograph=False)
+    signatures = {"action": module.action.get_concrete_function(**specs)}
+    tf.saved_model.save(module, str(folder), signatures)

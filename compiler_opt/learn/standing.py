@@ -1,0 +1,39 @@
+"""How a policy does on the programs of a corpus."""
+
+import dataclasses
+import statistics
+
+# Growing one program outweighs shrinking another by as much.
+_HARM_FACTOR = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class ProgramResult:
+    name: str
+    baseline_bytes: int
+    policy_bytes: int
+    # The modules that gave no labels, linked by themselves.
+    held_out_baseline_bytes: int = 0
+    held_out_policy_bytes: int = 0
+    held_out_modules: int = 0
+
+    @property
+    def gain(self) -> float:
+        return 1 - self.policy_bytes / self.baseline_bytes
+
+
+@dataclasses.dataclass(frozen=True)
+class Standing:
+    programs: tuple[ProgramResult, ...]
+    round: int
+    compiles: int
+
+    @property
+    def gain(self) -> float:
+        return statistics.fmean(program.gain for program in self.programs)
+
+    @property
+    def score(self) -> float:
+        """What makes a policy the best: the mean gain, with losses counted several times."""
+        gains = [program.gain for program in self.programs]
+        return statistics.fmean(gain if gain > 0 else _HARM_FACTOR * gain for gain in gains)

@@ -1,0 +1,36 @@
+"""What the runner and the launcher ask of a policy."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from compiler_opt.clang.channel import DEFAULT, Advisor
+from compiler_opt.errors import UserError
+
+
+class Policy(Protocol):
+    @property
+    def inputs(self) -> Sequence[str]:
+        """The features that it reads."""
+
+    def advisor(self, names: list[str]) -> Advisor:
+        """Binds the policy to observations whose features are `names`."""
+
+
+class Heuristic:
+    """Clang's own decisions."""
+
+    inputs = (DEFAULT,)
+
+    def advisor(self, names: list[str]) -> Advisor:
+        start = 8 * names.index(DEFAULT)
+        return lambda observation: any(observation[start : start + 8])
+
+
+def columns(inputs: Sequence[str], names: Sequence[str]) -> list[int]:
+    """Where each of a policy's `inputs` is among clang's feature `names`."""
+    if missing := [name for name in inputs if name not in names]:
+        raise UserError(
+            f"the policy needs features that this clang does not supply: {', '.join(missing)}.\n"
+            "  Use the clang that it was trained with, or train it again."
+        )
+    return [names.index(name) for name in inputs]

@@ -1,0 +1,87 @@
+"""Runs any `model.tflite` that clang could load, ours or ml-compiler-opt's."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tflite_runtime.interpreter import Interpreter, OpResolverType
+
+from compiler_opt.clang.channel import Advisor
+from compiler_opt.policy.protocol import columns
+
+_INPUT_PREFIX = "action_"
+# tf-agents adds these inputs, and clang leaves them at zero.
+_ZERO_INPUTS = ("discount", "reward", "step_type")
+
+
+def _feature(tensor: dict[str, Any]) -> str:
+    return tensor["name"].removeprefix(_INPUT_PREFIX).removesuffix(":0")
+
+
+def _interpreter(model: bytes) -> Interpreter:
+    # Without XNNPACK, as in clang: other kernels could round a close decision the other way.
+    resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    interpreter = Interpreter(model_content=model, experimental_op_resolver_type=resolver)
+    interpreter.allocate_tensors()
+    return interpreter
+
+
+@dataclasses.dataclass(frozen=True)
+class TflitePolicy:
+    model: bytes = dataclasses.field(repr=False)
+    # The decision's tensor, as `name:port`.
+    output: str
+
+    @functools.cached_property
+    def inputs(self) -> Sequence[str]:
+        features = map(_feature, _interpreter(self.model).get_input_details())
+        return tuple(name for name in features if name not in _ZERO_INPUTS)
+
+    def contract_violations(self) -> list[str]:
+        """What clang would crash on or, worse, silently misread."""
+        interpreter = _interpreter(self.model)
+        problems = []
+        for position, tensor in enumerate(interpreter.get_input_details()):
+            name = tensor["name"]
+            if name != f"{_INPUT_PREFIX}{_feature(tensor)}:0":
+                problems.append(f"input {name} is not named {_INPUT_PREFIX}<feature>:0")
+            elif _feature(tensor) not in _ZERO_INPUTS and not _is_one_int64(tensor):
+                problems.append(f"input {name} is not a single int64")
+            if tensor["index"] != position:
+                problems.append(f"input {position} ({name}) is tensor {tensor['index']}")
+        outputs = {tensor["name"]: tensor for tensor in interpreter.get_output_details()}
+        if self.output not in outputs:
+            problems.append(f"it has no output {self.output}, only {', '.join(outputs)}")
+        elif not _is_one_int64(outputs[self.output]):
+            problems.append(f"output {self.output} is not a single int64")
+        return problems
+
+    def advisor(self, names: list[str]) -> Advisor:
+        interpreter = _interpreter(self.model)
+        wanted = dict(zip(self.inputs, columns(self.inputs, names), strict=True))
+        feeds = []
+        for tensor in interpreter.get_input_details():
+            if _feature(tensor) in wanted:
+                feeds.append((interpreter.tensor(tensor["index"]), wanted[_feature(tensor)]))
+            else:
+                interpreter.set_tensor(tensor["index"], np.zeros(tensor["shape"], tensor["dtype"]))
+        [decision] = (
+            interpreter.tensor(tensor["index"])
+            for tensor in interpreter.get_output_details()
+            if tensor["name"] == self.output
+        )
+
+        def advise(observation: bytes) -> bool:
+            values = memoryview(observation).cast("q")
+            for view, column in feeds:
+                view().fill(values[column])
+            interpreter.invoke()
+            return bool(decision().item())
+
+        return advise
+
+
+def _is_one_int64(tensor: dict[str, Any]) -> bool:
+    return tensor["dtype"] == np.int64 and np.prod(tensor["shape"]) == 1

@@ -1,0 +1,39 @@
+"""Quantiles of each feature, in ml-compiler-opt's format: `<feature>.buckets`, a number a line."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from compiler_opt import atomic
+from compiler_opt.errors import UserError
+
+Vocabulary = dict[str, np.ndarray]
+
+
+def quantiles(values: np.ndarray, count: int = 1000) -> np.ndarray:
+    return np.quantile(values, np.linspace(0, 1, count))
+
+
+def from_features(names: Sequence[str], features: np.ndarray) -> Vocabulary:
+    return {name: quantiles(column) for name, column in zip(names, features.T, strict=True)}
+
+
+def write(folder: Path, vocabulary: Vocabulary) -> None:
+    for name, boundaries in vocabulary.items():
+        atomic.write(folder / f"{name}.buckets", "".join(f"{value}\n" for value in boundaries))
+
+
+def read(folder: Path) -> Vocabulary:
+    vocabulary = {}
+    for path in sorted(folder.glob("*.buckets")):
+        try:
+            boundaries = np.array(path.read_text("utf-8-sig").split(), float)
+        except ValueError as error:
+            raise UserError(f"{path} must have one number a line: {error}") from None
+        if not boundaries.size or not np.isfinite(boundaries).all():
+            raise UserError(f"{path} is empty or not finite. Run generate_vocab again.")
+        vocabulary[path.stem] = boundaries
+    if not vocabulary:
+        raise UserError(f"{folder} has no .buckets files. Make them with generate_vocab.")
+    return vocabulary

@@ -1,0 +1,78 @@
+"""A program, compiled and linked under one set of decisions."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from compiler_opt.clang.link import Linked
+from compiler_opt.policy import sites
+from compiler_opt.rollout.pool import Pool
+from compiler_opt.rollout.runner import Compiled, Decisions
+
+
+@dataclasses.dataclass(frozen=True)
+class Build:
+    names: tuple[str, ...]
+    compiles: Sequence[Compiled]
+    linked: Linked
+
+    @classmethod
+    def link(cls, pool: Pool, compiles: Sequence[Compiled]) -> "Build":
+        return cls(pool.toolchain.features, compiles, pool.link(compiles))
+
+    @property
+    def size(self) -> int:
+        return self.linked.size
+
+    def column(self, field: str) -> np.ndarray:
+        """One field of `Decisions`, for all modules end to end."""
+        return np.concatenate([getattr(compiled.decisions, field) for compiled in self.compiles])
+
+    @functools.cached_property
+    def _starts(self) -> np.ndarray:
+        return np.cumsum([0, *(len(compiled.decisions) for compiled in self.compiles)])
+
+    def features(self, rows: np.ndarray) -> np.ndarray:
+        """The features of some rows, without a copy of all the others."""
+        modules = np.searchsorted(self._starts, rows, side="right") - 1
+        features = np.empty((len(rows), len(self.names)), np.int32)
+        for module in np.unique(modules):
+            decisions: Decisions = self.compiles[module].decisions
+            features[modules == module] = decisions.features[
+                rows[modules == module] - self._starts[module]
+            ]
+        return features
+
+    @functools.cached_property
+    def keys(self) -> np.ndarray:
+        return np.concatenate(
+            [sites.keys(self.names, compiled.decisions.features) for compiled in self.compiles]
+        )
+
+    def by_module(self, values: np.ndarray) -> list[np.ndarray]:
+        return np.split(values, self._starts[1:-1])
+
+    @functools.cached_property
+    def graph(self) -> "CallGraph":
+        return CallGraph.of(self.column("callers"), self.column("callees"), self.column("inlined"))
+
+
+@dataclasses.dataclass(frozen=True)
+class CallGraph:
+    """The calls that clang asked about, by symbol id, over all modules."""
+
+    inlined_into: dict[int, list[int]]
+    called_by: dict[int, list[int]]
+
+    @classmethod
+    def of(cls, callers: np.ndarray, callees: np.ndarray, inlined: np.ndarray) -> "CallGraph":
+        def edges(rows: np.ndarray) -> dict[int, list[int]]:
+            graph: dict[int, list[int]] = {}
+            pairs = zip(callees[rows].tolist(), callers[rows].tolist(), strict=True)
+            for callee, caller in dict.fromkeys(pairs):
+                graph.setdefault(callee, []).append(caller)
+            return graph
+
+        return cls(edges(inlined), edges(~inlined))

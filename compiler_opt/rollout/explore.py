@@ -1,0 +1,202 @@
+"""Chooses which decisions to change in the next build.
+
+One build can test many changes, as long as no two reach the same function. Changes are taken
+greedily, best first, by what changes of their kind have saved so far per function that they
+occupied. Those near the policy's margin, and those never tried, come sooner.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from compiler_opt.policy.sites import Grain
+from compiler_opt.rollout.build import Build
+
+# A group is all sites of one key, or all sites of one callee: it vanishes only with its last call.
+_WHOLE_CALLEE = len(Grain)
+_COUNT_EDGES = np.array([2, 3, 5, 9])
+_COST_EDGES = np.array([-1000, -40, -25, -15, -5, 5, 15, 30, 50, 80, 150, 300, 800])
+_KINDS = (len(Grain) + 1, 2, len(_COUNT_EDGES) + 1, len(_COST_EDGES) + 1, 2)
+# Inlining more than this, in clang's cost units, never pays and makes compiles slow.
+_MAX_COPIED_COST = 3000
+_PRIOR_FUNCTIONS = 10
+_MAX_CANDIDATES = 30_000
+
+import os
+E = lambda k, d: float(os.environ.get(k, d))
+
+
+@dataclasses.dataclass(frozen=True)
+class Flip:
+    """Gives the answer `inline` at every site of the program that has one of `keys`."""
+
+    keys: list[int]
+    inline: bool
+    kind: int
+    functions: int
+
+
+class Experience:
+    """What earlier flips in one program gave."""
+
+    def __init__(self) -> None:
+        self.saved = np.zeros(np.prod(_KINDS))
+        self.functions = np.zeros(np.prod(_KINDS))
+        self.tries: dict[int, int] = {}
+
+    def record(self, flip: Flip, saved: float) -> None:
+        self.saved[flip.kind] += min(max(saved, 0), 200)
+        self.functions[flip.kind] += flip.functions
+
+    def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        tries = np.array(list(self.tries.items()), np.int64).reshape(-1, 2)
+        return {f"{prefix}yields": np.stack([self.saved, self.functions]), f"{prefix}tries": tries}
+
+    def restore(self, arrays: Mapping[str, np.ndarray], prefix: str) -> None:
+        self.tries = dict(arrays[f"{prefix}tries"].tolist())
+        # The yields are only a cache, which other kinds of flip make useless.
+        if arrays[f"{prefix}yields"].shape[1:] == self.saved.shape:
+            self.saved, self.functions = arrays[f"{prefix}yields"]
+
+    def age(self, factor: float) -> None:
+        self.saved *= factor
+        self.functions *= factor
+
+
+class _Groups:
+    """Rows grouped by equal values."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.order = np.argsort(values, kind="stable")
+        ordered = values[self.order]
+        self.starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+        self.values = ordered[self.starts]
+        self.first = self.order[self.starts]
+        self.ends = np.append(self.starts[1:], len(values))
+        self.of_row = np.empty(len(values), np.int64)
+        self.of_row[self.order] = np.repeat(np.arange(len(self.starts)), self.ends - self.starts)
+
+    def rows(self, group: int) -> np.ndarray:
+        return self.order[self.starts[group] : self.ends[group]]
+
+    def sum(self, per_row: np.ndarray) -> np.ndarray:
+        return np.bincount(self.of_row, per_row, len(self.starts))
+
+
+class Explorer:
+    """Plans builds that differ from `base`, which has at least one decision."""
+
+    def __init__(
+        self,
+        base: Build,
+        experience: Experience,
+        margins: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> None:
+        self._experience = experience
+        self._inlined_into = base.graph.inlined_into
+        callers, callees, inlined = map(base.column, ("callers", "callees", "inlined"))
+        # Many modules hold the same function; one copy of each of its sites is enough.
+        rows = _Groups(base.keys[:, -1] + 3 * callers + 5 * callees + inlined).first
+        self._callers, self._callees, self._inlined = callers[rows], callees[rows], inlined[rows]
+        self._keys = base.keys[rows]
+        features = base.features(rows)
+        cost = features[:, base.names.index("cost_estimate")]
+        margin = np.abs(margins(features)) if margins else np.zeros(len(rows))
+
+        layout = base.linked.layout
+        folds = np.array([layout[f].address if f in layout else f for f in self._callees.tolist()])
+        emitted = folds != self._callees
+        # Doubling leaves the lowest bit for the answer, so that a group has only one.
+        self._groups = [_Groups(2 * self._keys[:, grain] + self._inlined) for grain in Grain]
+        self._groups.append(_Groups(2 * folds + self._inlined))
+
+        columns = []
+        for level, groups in enumerate(self._groups):
+            count = groups.ends - groups.starts
+            inline = ~self._inlined[groups.first]
+            mean_cost = groups.sum(cost) / count
+            identity = groups.values
+            # Inlining the only call copies nothing, if the callee then goes.
+            copies = count.astype(float)
+            if level == _WHOLE_CALLEE:
+                identity = 2 * (self._callees + self._keys[:, Grain.CALLEE])[groups.first] + inline
+                copies -= 1
+            copied = np.where(inline, copies * np.maximum(mean_cost, 0), 0)
+            expected_loss = np.where(inline, copied, np.clip(-mean_cost, 0, 100) * 4)
+            kind = np.ravel_multi_index(
+                (
+                    np.full(len(count), level),
+                    inline.astype(int),
+                    np.digitize(count, _COUNT_EDGES),
+                    np.digitize(mean_cost, _COST_EDGES),
+                    emitted[groups.first].astype(int),
+                ),
+                _KINDS,
+            )
+            useful = copied <= _MAX_COPIED_COST
+            if level != _WHOLE_CALLEE:
+                # A group that is the same as a coarser one is tried as that one.
+                for coarser in (self._groups[_WHOLE_CALLEE], *self._groups[:level]):
+                    outer = coarser.of_row[groups.first]
+                    inside = groups.sum(coarser.of_row == outer[groups.of_row]) == count
+                    useful &= ~inside | ((coarser.ends - coarser.starts)[outer] != count)
+            candidates = np.flatnonzero(useful)
+            table = (identity, kind, 3 / (1 + expected_loss / 50) ** 2, groups.sum(margin) / count)
+            columns.append(
+                (np.full(len(candidates), level), candidates, *(c[candidates] for c in table))
+            )
+        self._level, self._group, self._identity, self._kind, self._prior, self._margin = map(
+            np.concatenate, zip(*columns, strict=True)
+        )
+
+    def plan(self, rng: np.random.Generator, taken: set[int] | None = None) -> list[Flip]:
+        """Flips that reach neither the same function nor one in `taken`."""
+        taken = set(taken or ())
+        tries = self._experience.tries
+        flips = []
+        for candidate in self._best_first(rng):
+            level, group = self._level[candidate], self._group[candidate]
+            rows = self._groups[level].rows(group)
+            first = rows[0]
+            if self._callers[first] in taken or self._callees[first] in taken:
+                continue
+            grain = Grain.SITE if level == _WHOLE_CALLEE else level
+            keys = list(set(self._keys[rows, grain].tolist()))
+            if level == _WHOLE_CALLEE:
+                # Look-alike sites of other callees change too.
+                by_key = self._groups[grain]
+                rows = np.concatenate([by_key.rows(g) for g in set(by_key.of_row[rows].tolist())])
+            if (reached := self._reach(rows, taken)) is not None:
+                taken |= reached
+                identity = int(self._identity[candidate])
+                tries[identity] = tries.get(identity, 0) + 1
+                kind = int(self._kind[candidate])
+                flips.append(Flip(keys, not self._inlined[first], kind, len(reached)))
+        return flips
+
+    def _best_first(self, rng: np.random.Generator) -> Iterator[int]:
+        past = self._experience
+        rate = (past.saved[self._kind] + _PRIOR_FUNCTIONS * self._prior) / (
+            past.functions[self._kind] + _PRIOR_FUNCTIONS
+        )
+        tries = np.array([past.tries.get(identity, 0) for identity in self._identity.tolist()])
+        score = np.log(rate) - E("TRY", 3) * tries - E("MAR", 0.15) * np.minimum(self._margin, 10)
+        score += rng.gumbel(scale=0.5, size=len(score))
+        return iter(np.argsort(-score)[:_MAX_CANDIDATES].tolist())
+
+    def _reach(self, rows: np.ndarray, taken: set[int]) -> set[int] | None:
+        """The functions that changing `rows` may change, or None if one of them is taken."""
+        reached = set()
+        pending = self._callers[rows].tolist()
+        callees = self._callees[rows].tolist()
+        if not taken.isdisjoint(callees):
+            return None
+        while pending:
+            function = pending.pop()
+            if function in taken:
+                return None
+            if function not in reached:
+                reached.add(function)
+                pending += self._inlined_into.get(function, ())
+        return reached.union(callees)

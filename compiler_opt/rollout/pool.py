@@ -1,0 +1,95 @@
+"""Runs compiles on all cores.
+
+Each worker is a process: clang waits for every answer, and threads would make it wait for the GIL.
+"""
+
+import concurrent.futures
+import contextlib
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+
+import threadpoolctl
+
+from compiler_opt.clang import link
+from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.process.cancellation import CancellationManager
+from compiler_opt.rollout.runner import CompilationRunner, Compiled, Job
+
+_runner: CompilationRunner
+
+
+def _start_worker(toolchain: Toolchain, timeout: float, scratch: str, lifeline: object) -> None:
+    global _runner
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threadpoolctl.threadpool_limits(1)
+    os.environ["TMPDIR"] = scratch
+    manager = CancellationManager(timeout)
+    manager.follow_job_control()
+    _runner = CompilationRunner(manager, toolchain)
+
+    def leave_with_parent() -> None:
+        multiprocessing.connection.wait([lifeline])  # type: ignore[attr-defined]
+        manager.__exit__()
+        os._exit(0)
+
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+
+
+def _compile(job: Job) -> Compiled:
+    return _runner.compile(job)
+
+
+class Pool:
+    """Compiles in worker processes, and links on the calling thread. A context manager."""
+
+    def __init__(
+        self, manager: CancellationManager, toolchain: Toolchain, workers: int, timeout: float
+    ) -> None:
+        self.manager = manager
+        self.toolchain = toolchain
+        self.workers = workers
+        self.compiles = 0
+        self._lock = threading.Lock()
+        # The arrays here are small: BLAS threads would only spin on cores that clang needs.
+        threadpoolctl.threadpool_limits(1)
+        context = multiprocessing.get_context("spawn")
+        self._far_end, self._lifeline = context.Pipe(duplex=False)
+        self._executor = concurrent.futures.ProcessPoolExecutor(
+            workers, context, _start_worker, (toolchain, timeout, str(manager.scratch), self._far_end)
+        )
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+        self._executor.shutdown()
+        self._far_end.close()
+
+    def cancel(self) -> None:
+        """Ends the workers and their compiles. Whoever waits for one gets an exception."""
+        self._lifeline.close()
+
+    @contextlib.contextmanager
+    def cancelled_on_error(self) -> Iterator[None]:
+        """For blocks with threads that wait on compiles, and would otherwise wait for them all."""
+        try:
+            yield
+        except BaseException:
+            self.cancel()
+            raise
+
+    def submit(self, jobs: Sequence[Job]) -> list[Future[Compiled]]:
+        """The futures are in the order of `jobs`; the largest modules start first."""
+        order = sorted(range(len(jobs)), key=lambda index: -jobs[index].module.bitcode_bytes)
+        with self._lock:
+            self.compiles += len(jobs)
+            futures = {index: self._executor.submit(_compile, jobs[index]) for index in order}
+        return [futures[index] for index in range(len(jobs))]
+
+    def link(self, compiles: Sequence[Compiled]) -> link.Linked:
+        return link.link(self.manager, self.toolchain, [compiled.object for compiled in compiles])

@@ -1,0 +1,207 @@
+"""Compiles one module under one policy."""
+
+import dataclasses
+import enum
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from compiler_opt.clang import channel, remarks
+from compiler_opt.clang.image import symbol_id
+from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.corpus.corpus import Module
+from compiler_opt.errors import UserError
+from compiler_opt.policy import sites
+from compiler_opt.policy.protocol import Policy
+from compiler_opt.process.cancellation import CancellationManager, ProcessFailed, TimedOut
+
+
+class Outcome(enum.Enum):
+    COMPILED = "compiled"
+    NO_DECISIONS = "no decisions"
+    FAILED = "failed"
+    TIMED_OUT = "timed out"
+
+
+class Record(enum.Flag):
+    """What to keep of the dialogue, beyond the answers. Each costs a little compile time."""
+
+    NOTHING = 0
+    FEATURES = enum.auto()
+    DEFAULTS = enum.auto()
+    SYMBOLS = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    module: Module
+    # None compiles without the channel, exactly as the user's build does.
+    policy: Policy | None
+    overrides: sites.Overrides = dataclasses.field(default_factory=dict)
+    record: Record = Record.NOTHING
+
+
+def _empty(dtype: type) -> np.ndarray:
+    return np.zeros(0, dtype)
+
+
+@dataclasses.dataclass(frozen=True)
+class Decisions:
+    """One row per question. What was not recorded is empty."""
+
+    features: np.ndarray
+    inlined: np.ndarray = dataclasses.field(default_factory=lambda: _empty(bool))
+    # Whether an override changed the policy's answer.
+    overridden: np.ndarray = dataclasses.field(default_factory=lambda: _empty(bool))
+    defaults: np.ndarray = dataclasses.field(default_factory=lambda: _empty(bool))
+    callers: np.ndarray = dataclasses.field(default_factory=lambda: _empty(np.int64))
+    callees: np.ndarray = dataclasses.field(default_factory=lambda: _empty(np.int64))
+
+    def __len__(self) -> int:
+        return len(self.inlined)
+
+    @classmethod
+    def join(cls, parts: Sequence["Decisions"]) -> "Decisions":
+        fields = (field.name for field in dataclasses.fields(cls))
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in fields))
+
+
+@dataclasses.dataclass(frozen=True)
+class Compiled:
+    module: Module
+    outcome: Outcome
+    decisions: Decisions
+    object: bytes = b""
+    seconds: float = 0
+    # For a failure: clang's message and a command that reproduces it.
+    problem: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome in (Outcome.COMPILED, Outcome.NO_DECISIONS)
+
+
+class CompilationRunner:
+    def __init__(self, manager: CancellationManager, toolchain: Toolchain) -> None:
+        self._manager = manager
+        self._toolchain = toolchain
+        self._no_decisions = Decisions(np.zeros((0, len(toolchain.features)), np.int32))
+
+    def compile(self, job: Job) -> Compiled:
+        """A module's failure is an outcome. Only cancellation and an unfit policy raise."""
+        started = self._manager.clock()
+        try:
+            command = [*self._toolchain.launcher, self._toolchain.clang, *job.module.arguments()]
+        except (UserError, OSError) as error:
+            return Compiled(job.module, Outcome.FAILED, self._no_decisions, problem=str(error))
+        asked: list[channel.Channel] = []
+        try:
+            with self._manager.scratch_folder() as folder:
+                decisions = self._run(job, command, folder, asked)
+                content = (folder / "module.o").read_bytes()
+        except (ProcessFailed, FileNotFoundError) as failure:
+            outcome = Outcome.TIMED_OUT if isinstance(failure, TimedOut) else Outcome.FAILED
+            answers = asked[-1].answers if asked else []
+            problem = f"{failure}\nTo reproduce: {_reproducer(command, answers)}"
+            seconds = self._manager.clock() - started
+            return Compiled(job.module, outcome, self._no_decisions, b"", seconds, problem)
+        outcome = Outcome.COMPILED if decisions or not job.policy else Outcome.NO_DECISIONS
+        return Compiled(job.module, outcome, decisions, content, self._manager.clock() - started)
+
+    def _run(
+        self, job: Job, command: list[str | Path], folder: Path, asked: list[channel.Channel]
+    ) -> Decisions:
+        command = [*command, "-o", folder / "module.o"]
+        policy = job.policy
+        if policy is None:
+            self._manager.run(command)
+            return self._no_decisions
+
+        def converse(make: channel.AdvisorFactory, default: bool, extra: list[str]) -> np.ndarray:
+            with (
+                self._manager.scratch_folder() as pipes,
+                channel.Channel(str(pipes), default) as dialogue,
+            ):
+                asked.append(dialogue)
+                arguments = [*command, *dialogue.flags, *extra]
+                with self._manager.start(arguments, pass_fds=dialogue.clang_ends):
+                    dialogue.serve(make)
+            table = np.frombuffer(b"".join(dialogue.observations), np.int64)
+            return table.reshape(-1, len(self._toolchain.features) + default)
+
+        own_answers: list[bool] = []
+        clobbers = self._toolchain.default_overwrites_feature
+
+        def make_advisor(names: list[str]) -> channel.Advisor:
+            if clobbers and channel.DEFAULT in names:
+                names = [channel.DEFAULT if n == channel.OVERWRITTEN_FEATURE else n for n in names]
+            advise = policy.advisor(names)
+            if not job.overrides:
+                return advise
+            override = sites.overridden(lambda _: own_answers[-1], names, job.overrides)
+
+            def advise_and_compare(observation: bytes) -> bool:
+                own_answers.append(advise(observation))
+                return override(observation)
+
+            return advise_and_compare
+
+        wants_defaults = Record.DEFAULTS in job.record
+        with_default = channel.DEFAULT in policy.inputs or (wants_defaults and not clobbers)
+        remark_file = folder / "remarks.yaml"
+        with_symbols = Record.SYMBOLS in job.record
+        extra = remarks.flags(remark_file, "-cc1" in command) if with_symbols else []
+        tables = {with_default: converse(make_advisor, with_default, extra)}
+        dialogue = asked[-1]
+        if not dialogue.answers:
+            return self._no_decisions
+
+        # An old clang gives either the heuristic's answer or all features; a replay gives the other.
+        if clobbers and (Record.FEATURES if with_default else Record.DEFAULTS) in job.record:
+            replay = iter(dialogue.answers)
+            tables[not with_default] = converse(
+                lambda _: lambda _: next(replay, False), not with_default, []
+            )
+
+        inlined = np.array(dialogue.answers)
+        recorded = {"inlined": inlined, "overridden": inlined != (own_answers or inlined)}
+        features = self._no_decisions.features
+        if Record.FEATURES in job.record:
+            table = tables[False if clobbers else with_default]
+            features = table[:, : features.shape[1]].astype(np.int32)
+        if wants_defaults:
+            slot = self._toolchain.features.index(channel.OVERWRITTEN_FEATURE) if clobbers else -1
+            recorded["defaults"] = tables[True][:, slot] != 0
+        if with_symbols:
+            recorded["callers"], recorded["callees"] = _symbols(remark_file, dialogue)
+        return Decisions(features, **recorded)
+
+
+def _symbols(remark_file: Path, dialogue: channel.Channel) -> np.ndarray:
+    try:
+        pairs = remarks.call_sites(remark_file.read_bytes(), dialogue.observations)
+    except ValueError as error:
+        raise ProcessFailed(str(error)) from None
+    ids = {symbol: symbol_id(symbol) for symbol in {symbol for pair in pairs for symbol in pair}}
+    return np.array([(ids[caller], ids[callee]) for caller, callee in pairs]).T
+
+
+def _reproducer(command: list[str | Path], answers: list[bool]) -> str:
+    """A shell command that repeats the compile, with the same answers from a file."""
+    plain = shlex.join([*map(str, command), "-o", "/dev/null"])
+    if not answers:
+        return plain
+    # Clang spins when the answers run out, so zeros follow them without end.
+    bits = np.packbits(answers).tobytes().hex()
+    script = (
+        "import sys, struct; "
+        f"bits = [b >> i & 1 for b in bytes.fromhex('{bits}') for i in range(7, -1, -1)]; "
+        "sys.stdout.buffer.write(struct.pack('%dq' % len(bits), *bits))"
+    )
+    options = "-mllvm -enable-ml-inliner=release -mllvm -inliner-interactive-channel-base=$d/c"
+    return (
+        f'd=$(mktemp -d); ln -s /dev/stdin $d/c.in; python3 -c "{script}" '
+        f"| cat - /dev/zero | {plain} {options}"
+    )

@@ -1,0 +1,36 @@
+"""What a long job needs from whoever runs it: a time budget, and someone to tell."""
+
+import math
+import time
+from typing import Protocol
+
+import psutil
+
+from compiler_opt.rollout.runner import Compiled
+
+
+class Budget:
+    """Wall time, counted from now or from the start of the process."""
+
+    def __init__(self, seconds: float = math.inf, whole_process: bool = False) -> None:
+        self.seconds = seconds
+        self._start = time.monotonic()
+        if whole_process:
+            self._start -= max(0.0, time.time() - psutil.Process().create_time())
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    def remaining(self) -> float:
+        return self.seconds - self.elapsed()
+
+
+class Observer(Protocol):
+    def stage(self, name: str) -> None: ...
+
+    def gain(self, fraction: float) -> None:
+        """A new best, as the share of linked size that it saves."""
+
+    def failure(self, compiled: Compiled) -> None: ...
+
+    def say(self, message: str) -> None: ...
