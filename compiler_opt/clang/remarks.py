@@ -42,7 +42,9 @@ def call_sites(remarks: bytes, observations: Sequence[bytes]) -> list[tuple[byte
             previous = features
         sites.append((_unquote(caller), _unquote(callee)))
     if len(sites) != len(observations):
-        raise ValueError(f"clang's {len(found)} remarks do not fit its {len(observations)} questions")
+        raise ValueError(
+            f"clang's {len(found)} remarks do not fit its {len(observations)} questions"
+        )
     return sites
 
 

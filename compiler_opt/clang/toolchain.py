@@ -4,7 +4,7 @@ import dataclasses
 import re
 from pathlib import Path
 
-from compiler_opt.clang import channel, tools
+from compiler_opt.clang import channel, tools, training_log
 from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
@@ -37,6 +37,8 @@ class Toolchain:
     launcher: tuple[Path, ...]
     features: tuple[str, ...]
     default_overwrites_feature: bool
+    # Whether it was built with TFLite, and so loads a policy directory itself.
+    development: bool
 
     @property
     def major(self) -> int:
@@ -71,6 +73,7 @@ def discover(
         launcher=launcher,
         features=tuple(name for name in dialogue.names if name != channel.DEFAULT),
         default_overwrites_feature=blocks == 0,
+        development=accepts(manager, clang, training_log.flags(Path("log"), None)),
     )
 
 
@@ -81,11 +84,25 @@ def version_of(manager: CancellationManager, clang: Path) -> str:
     raise UserError(f"{clang} is not clang. Give --clang_path the path of clang 19 or newer.")
 
 
+def accepts(manager: CancellationManager, clang: Path, flags: list[str]) -> bool:
+    """Whether a small compile succeeds with `flags`."""
+    with manager.scratch_folder() as folder:
+        try:
+            manager.run([*_probe_command(clang, folder), *flags], _PROBE_SECONDS, cwd=folder)
+        except ProcessFailed:
+            return False
+    return True
+
+
+def _probe_command(clang: Path, folder: Path) -> list[str | Path]:
+    (folder / "probe.c").write_text(_PROBE)
+    return [clang, "-Oz", "-fno-crash-diagnostics", "-c", "probe.c"]
+
+
 def _probe(manager: CancellationManager, clang: Path, version: str) -> channel.Channel:
     problem = "it asked no question"
     with manager.scratch_folder() as folder, channel.Channel(str(folder), True) as dialogue:
-        (folder / "probe.c").write_text(_PROBE)
-        command = [clang, "-Oz", "-c", "probe.c", *dialogue.flags]
+        command = [*_probe_command(clang, folder), *dialogue.flags]
         try:
             with manager.start(command, _PROBE_SECONDS, cwd=folder, pass_fds=dialogue.clang_ends):
                 dialogue.serve(lambda names: lambda observation: False)

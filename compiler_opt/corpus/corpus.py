@@ -6,6 +6,7 @@ import re
 import types
 from pathlib import Path, PurePosixPath
 
+from compiler_opt.clang.link import Recipe
 from compiler_opt.corpus.description import FILE_NAME, Description
 from compiler_opt.corpus.flag_edits import FlagEdits, without_side_outputs
 from compiler_opt.errors import UserError
@@ -24,6 +25,12 @@ class Module:
     @property
     def object_name(self) -> PurePosixPath:
         return PurePosixPath(self.name if self.name.endswith(".o") else f"{self.name}.o")
+
+    @property
+    def source_name(self) -> str:
+        """The source's file name, if the command tells it."""
+        arguments = [*self.arguments(), "-main-file-name", ""]
+        return arguments[arguments.index("-main-file-name") + 1]
 
     def arguments(self) -> list[str]:
         """Everything that follows `clang`, but for the output."""
@@ -66,6 +73,8 @@ class Program:
 
     name: str
     modules: tuple[Module, ...]
+    # The build's own links of these modules. Without any, the standard link measures them.
+    links: tuple[Recipe, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """PPO and cloning on one network. The only module that knows tf-agents."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from compiler_opt.learn.backend import quietly, tf
-from compiler_opt.learn.settings import PpoSettings
+from compiler_opt.learn.settings import PpoSettings, Settings
 from compiler_opt.policy.network import Network
 
 with quietly():
@@ -18,10 +18,14 @@ with quietly():
     from tf_agents.specs import BoundedTensorSpec
     from tf_agents.trajectories import StepType, Trajectory, time_step_spec
 
+# The legacy Adam is one fused operator per array.
+_Adam = tf.keras.optimizers.legacy.Adam
 _ACTION_SPEC = BoundedTensorSpec((), tf.int32, 0, 1)
 
 
-def margins(network: Network, weights: Any, features: tf.Tensor) -> tf.Tensor:
+def margins(
+    network: Network, weights: Any, features: tf.Tensor, dropout: Sequence[float] = ()
+) -> tf.Tensor:
     """`Network.margins` in TensorFlow, for a matrix of features. The result has one column.
 
     It keeps to dense and elementwise operators, which every way of embedding a model supports.
@@ -31,19 +35,22 @@ def margins(network: Network, weights: Any, features: tf.Tensor) -> tf.Tensor:
     values = tf.matmul(features, spread) * encoding.scale + encoding.offset
     values = tf.minimum(tf.nn.relu(values), 1.0)
     for layer in range(0, len(weights), 2):
-        values = tf.matmul(tf.nn.relu(values) if layer else values, weights[layer])
-        values += weights[layer + 1]
+        if layer:
+            values = tf.nn.relu(values)
+            for rate in dropout[layer // 2 - 1 : layer // 2]:
+                values = tf.nn.dropout(values, rate, seed=layer)
+        values = tf.matmul(values, weights[layer]) + weights[layer + 1]
     return values
 
 
 class _Actor(agent_network.Network):
     def __init__(self, spec: tf.TensorSpec, start: Network) -> None:
         super().__init__(spec, name="actor")
-        self._forward = lambda features: margins(start, self.arrays, features)
+        self._forward = lambda features, dropout: margins(start, self.arrays, features, dropout)
         self.arrays = [tf.Variable(w, name=f"weights{i}") for i, w in enumerate(start.weights)]
 
-    def logits(self, observation: tf.Tensor) -> tf.Tensor:
-        margin = self._forward(tf.reshape(observation, (-1, observation.shape[-1])))
+    def logits(self, observation: tf.Tensor, dropout: Sequence[float] = ()) -> tf.Tensor:
+        margin = self._forward(tf.reshape(observation, (-1, observation.shape[-1])), dropout)
         margin = tf.reshape(margin, tf.shape(observation)[:-1])
         return tf.stack([tf.zeros_like(margin), margin], axis=-1)
 
@@ -77,20 +84,30 @@ class Batches:
 class Agents:
     """Trains a copy of `start`. Each method takes one gradient step per batch."""
 
-    def __init__(self, start: Network, ppo: PpoSettings | None = None) -> None:
+    def __init__(self, start: Network, settings: Settings) -> None:
         self._encoding = start.encoding
         spec = tf.TensorSpec((len(start.inputs),), tf.float32)
         self._actor = _Actor(spec, start)
         self._cloning_rate = tf.Variable(0.0)
-        optimizer = tf.keras.optimizers.legacy.Adam(lambda: self._cloning_rate)
-        cloning = BehavioralCloningAgent(time_step_spec(spec), _ACTION_SPEC, self._actor, optimizer)
+
+        def cross_entropy(experience: Trajectory, training: bool) -> tf.Tensor:
+            logits = self._actor.logits(experience.observation, settings.network.dropout or ())
+            return tf.nn.sparse_softmax_cross_entropy_with_logits(experience.action, logits)
+
+        cloning = BehavioralCloningAgent(
+            time_step_spec(spec),
+            _ACTION_SPEC,
+            self._actor,
+            _Adam(lambda: self._cloning_rate, epsilon=settings.cloning.adam_epsilon),
+            loss_fn=cross_entropy,
+            gradient_clipping=settings.cloning.gradient_clipping,
+        )
         self._clone = self._loop(
             lambda features, actions, weights, _: cloning.train(
                 _trajectory(features, actions), weights
             )
         )
-        if ppo:
-            self._ppo = self._loop(self._ppo_step(spec, ppo))
+        self._ppo = self._loop(self._ppo_step(spec, settings.ppo))
 
     def network(self) -> Network:
         return Network(self._encoding, tuple(array.numpy() for array in self._actor.arrays))
@@ -130,22 +147,17 @@ class Agents:
         return tf.function(loop, input_signature=signature, autograph=False)
 
     def _ppo_step(self, spec: tf.TensorSpec, settings: PpoSettings) -> Callable[..., Any]:
+        ours = ("steps", "batch_size", "sequence_length", "learning_rate", "adam_epsilon")
         agent = PPOAgent(
             time_step_spec(spec),
             _ACTION_SPEC,
-            tf.keras.optimizers.legacy.Adam(settings.learning_rate, epsilon=settings.adam_epsilon),
+            _Adam(settings.learning_rate, epsilon=settings.adam_epsilon),
             self._actor,
             _NoCritic(spec),
-            importance_ratio_clipping=settings.importance_ratio_clipping,
-            entropy_regularization=settings.entropy_regularization,
-            policy_l2_reg=settings.policy_l2_reg,
-            gradient_clipping=settings.gradient_clipping,
-            num_epochs=1,
+            **{name: value for name, value in vars(settings).items() if name not in ours},
             value_pred_loss_coef=0.0,
             normalize_rewards=False,
             normalize_observations=False,
-            initial_adaptive_kl_beta=0.0,
-            kl_cutoff_factor=0.0,
             compute_value_and_advantage_in_train=False,
             update_normalizers_in_train=False,
         )

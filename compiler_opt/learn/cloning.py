@@ -14,7 +14,8 @@ from compiler_opt.policy.encoding import Encoding
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.protocol import columns
 
-_SPACING = 0.25
+_LAYERS = eval(E("LAYERS", "(128, 64)"))
+_SPACING = E("SP", 0.25)
 # These describe the module, not the site. Coarse ramps tell C from C++ without memorizing files.
 _COARSE_SPACING = {"node_count": 1.0, "edge_count": 1.0}
 _STAGES = 5
@@ -35,8 +36,10 @@ def new_network(
         if name in quantiles and name not in (DEFAULT, *settings.ignored_features)
     }
     if not spacing:
-        raise UserError("no feature is left for the network: check the vocabulary and ignored_features")
-    return Network.random(Encoding.fit(quantiles, spacing), settings.layers, rng)
+        raise UserError(
+            "no feature is left for the network: check the vocabulary and ignored_features"
+        )
+    return Network.random(Encoding.fit(quantiles, spacing), settings.layers or _LAYERS, rng)
 
 
 def clone(
@@ -54,7 +57,7 @@ def clone(
     """
     inputs = features[:, columns(agents.network().inputs, names)]
     stages = max(_STAGES, -(-settings.steps // _MAX_STEPS_PER_CALL))
-    shape = (-(-settings.steps // stages), settings.batch_size)
+    shape = (-(-settings.steps // stages), settings.batch_size * settings.sequence_length)
     hard = None
     history = []
     for stage in range(stages):

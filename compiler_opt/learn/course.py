@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from compiler_opt.corpus.corpus import Program
 from compiler_opt.learn import labels
 from compiler_opt.learn.labels import Labels
 from compiler_opt.learn.settings import TrainingSettings, E
@@ -14,6 +15,7 @@ from compiler_opt.policy.network import Network
 from compiler_opt.policy.protocol import Heuristic, Policy
 from compiler_opt.rollout import trial
 from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.explore import Experience, Explorer
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Compiled, Job
@@ -45,19 +47,21 @@ def _held_out(compiles: Sequence[Compiled], fraction: float) -> set[str]:
 class Course:
     def __init__(
         self,
-        name: str,
+        program: Program,
         pool: Pool,
         baseline: Sequence[Compiled],
         settings: TrainingSettings,
         rng: np.random.Generator,
         on_failure: Callable[[Compiled], None],
     ) -> None:
-        self.name = name
+        self.name = program.name
+        self._recipes = program.links
         self._pool = pool
         self._settings = settings
         self._rng = rng
         self._on_failure = on_failure
-        self.held_out = _held_out(baseline, settings.held_out_fraction)
+        # A real link needs all its modules.
+        self.held_out = _held_out(baseline, 0 if program.links else settings.held_out_fraction)
         self.labels = Labels.empty(len(pool.toolchain.features))
         # The labels that arrived since the network last learned.
         self.fresh = self.labels
@@ -126,7 +130,7 @@ class Course:
                 margins = self._margins if isinstance(self._policy, Network) else None
                 self._explorer = Explorer(self._base, self.experience, margins)
             flips = self._explorer.plan(self._rng)
-            self._trials.append(Trial(self._pool, self._base, self._policy, flips))
+            self._trials.append(Trial(self._pool, self._base, Deployed(self._policy), flips))
             self.trials_since_measure += 1
 
     def review(self) -> None:
@@ -168,7 +172,7 @@ class Course:
         self._explorer: Explorer | None = None
         seen = [compiled for compiled in compiles if compiled.module.name not in self.held_out]
         unseen = [compiled for compiled in compiles if compiled.module.name in self.held_out]
-        self._base = Build.link(self._pool, seen)
+        self._base = Build.link(self._pool, seen, self._recipes)
         if unseen:
             self.sizes = Sizes(self._pool.link(compiles).size, self._pool.link(unseen).size)
         else:

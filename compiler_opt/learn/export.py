@@ -31,7 +31,8 @@ def export(network: Network, folder: Path, names: Sequence[str], sites: np.ndarr
         except tf.errors.OpError as error:
             raise UserError(f"cannot write {folder}: {error.message}") from None
         [output] = Interpreter(model_content=model).get_output_details()
-        directory.write(partial, TflitePolicy(model, output["name"]), network)
+        directory.write_model(partial, TflitePolicy(model, output["name"]))
+        directory.write_network(partial, network)
         check(directory.load(partial), network, names, sites)
 
 

@@ -77,13 +77,17 @@ def from_findings(before: Build, after: Build, findings: Sequence[Finding], cap:
         keys = after.keys[rows, Grain.SITE]
         if not won:
             pairs = np.unique(new_pairs[rows]) + (not finding.inline)
-            spans = zip(*(np.searchsorted(old_pairs, pairs, s) for s in ("left", "right")), strict=True)
+            spans = zip(
+                *(np.searchsorted(old_pairs, pairs, s) for s in ("left", "right")), strict=True
+            )
             rows = np.concatenate([order[start:end] for start, end in spans])
             rows = rows[(before.keys[rows, Grain.SITE, None] == np.unique(keys)).any(axis=1)]
         if len(rows):
             rows = rows[:: -(-len(rows) // _MAX_SITES_PER_FINDING)]
             identity = int(np.unique(keys).sum()) ^ finding.callee
-            chosen[won].append((rows, finding.inline == won, weight / len(rows) ** E("POW", 1.0), identity))
+            chosen[won].append(
+                (rows, finding.inline == won, weight / len(rows) ** E("POW", 1.0), identity)
+            )
 
     parts = [Labels.empty(len(before.names))]
     for won, build in ((False, before), (True, after)):

@@ -1,14 +1,51 @@
-"""Everything about training that gin can set."""
+"""Everything about training that gin can set. It imports no TensorFlow."""
 
 import dataclasses
+import math
+import typing
+from typing import Annotated, Any
 import os
+
 E = lambda k, d: type(d)(os.environ.get(k, d))
 
 
 @dataclasses.dataclass(frozen=True)
+class Range:
+    low: float
+    high: float = math.inf
+
+    def holds(self, value: float) -> bool:
+        return self.low <= value <= self.high
+
+
+Count = Annotated[int, Range(0)]
+Positive = Annotated[int, Range(1)]
+Amount = Annotated[float, Range(0)]
+Share = Annotated[float, Range(0, 1)]
+
+
+def describe(hint: Any) -> str:
+    """A setting's type, in words."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Annotated:
+        limits = arguments[1]
+        upper = f" to {limits.high}" if limits.high < math.inf else " up"
+        return f"{describe(arguments[0])} from {limits.low}{upper}"
+    if type(None) in arguments:
+        return f"{describe(arguments[0])}, or None"
+    if arguments:
+        return (
+            f"a {'dict' if arguments[1:] == (str,) else 'list'}, each item {describe(arguments[0])}"
+        )
+    return {int: "a whole number", float: "a number", str: "a string", bool: "True or False"}[hint]
+
+
+@dataclasses.dataclass(frozen=True)
 class NetworkSettings:
-    # Widths of the hidden layers.
-    layers: tuple[int, ...] = eval(E("LAYERS", "(128, 64)"))
+    # Widths of the hidden layers. None keeps a warm start's, or else takes the default ones.
+    layers: tuple[Positive, ...] | None = None
+    # The dropout rate after each hidden layer, while cloning.
+    dropout: tuple[Annotated[float, Range(0, 0.99)], ...] | None = eval(E("DROP", "None"))
     # A folder from generate_vocab. Without one, the quantiles come from the training data.
     quantile_file_dir: str | None = None
     # Features that the network does not see.
@@ -16,47 +53,64 @@ class NetworkSettings:
 
 
 @dataclasses.dataclass(frozen=True)
-class PpoSettings:
-    # Gradient steps per round, on that round's labels.
-    steps: int = E("PPO", 0)
-    learning_rate: float = E("PPOLR", 3e-4)
-    adam_epsilon: float = 1e-7
-    importance_ratio_clipping: float = 0.2
-    entropy_regularization: float = 0.003
-    policy_l2_reg: float = 0.0
-    gradient_clipping: float | None = None
+class CloningSettings:
+    """Cloning the heuristic, a trace or another tool's policy."""
+
+    steps: Positive = 1500
+    batch_size: Positive = 256
+    # Decisions per batch entry. They are drawn independently, so it multiplies the batch size.
+    sequence_length: Positive = 1
+    learning_rate: Amount = 3e-3
+    adam_epsilon: Amount = 1e-7
+    gradient_clipping: Amount | None = None
 
 
 @dataclasses.dataclass(frozen=True)
-class CloningSettings:
-    # Gradient steps to clone the heuristic, a trace or a foreign policy.
-    steps: int = 1500
-    batch_size: int = 256
-    learning_rate: float = 3e-3
+class PpoSettings:
+    # Gradient steps per round, on that round's labels.
+    steps: Count = E("PPO", 0)
+    batch_size: Positive = 256
+    sequence_length: Positive = 1
+    learning_rate: Amount = E("PPOLR", 3e-4)
+    adam_epsilon: Amount = 1e-7
+    # The rest go to tf-agents' PPOAgent as they are.
+    importance_ratio_clipping: Amount = 0.2
+    entropy_regularization: Amount = 0.003
+    policy_l2_reg: Amount = 0.0
+    num_epochs: Positive = 1
+    log_prob_clipping: Amount = 0.0
+    gradient_clipping: Amount | None = None
+    check_numerics: bool = False
+    kl_cutoff_factor: Amount = 0.0
+    kl_cutoff_coef: Amount = 1000.0
+    initial_adaptive_kl_beta: Amount = 0.0
+    adaptive_kl_target: Amount = 0.01
+    adaptive_kl_tolerance: Amount = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
 class TrainingSettings:
     # Rounds to run in all. None runs until the time budget is spent.
-    rounds: int | None = None
+    rounds: Count | None = None
     # A policy directory to start from, instead of the cloned heuristic.
     warmstart_policy_dir: str | None = None
-    # Exploring builds of each program per round.
-    trials_per_round: int = E("K", 3)
+    # Exploring builds per round, of the program that teaches most. The others get fewer.
+    trials_per_round: Positive = E("K", 3)
+    # If set, the trials per round are as many as compile about this many modules.
+    modules_per_round: Positive | None = None
     # Gradient steps per round that clone the best decisions found so far.
-    cloning_steps: int = E("STEPS", 600)
-    cloning_learning_rate: float = E("LR", 2e-3)
-    batch_size: int = E("BATCH", 256)
-    # How strongly unlabelled sites are held to the heuristic, relative to all labels together.
-    anchor_weight: float = E("ANCHOR", 0.1)
-    # What is left of a label's weight after its program's next round.
-    label_decay: float = E("DECAY", 0.95)
+    cloning_steps: Count = E("STEPS", 600)
+    cloning_learning_rate: Amount = E("LR", 2e-3)
+    # How strongly unlabelled sites are held to the starting policy, relative to all labels.
+    anchor_weight: Amount = E("ANCHOR", 0.1)
+    # What is left of a label's weight each time its program is measured again.
+    label_decay: Share = E("DECAY", 0.95)
     # No label counts for more bytes than this.
-    credit_cap: float = E("CAP", 300.0)
+    credit_cap: Annotated[float, Range(1)] = E("CAP", 300.0)
     # The most labelled sites to keep per program; the oldest go first.
-    max_labels: int = 100_000
+    max_labels: Positive = 100_000
     # The share of each program's modules that give no labels, to show how the policy carries over.
-    held_out_fraction: float = 0.05
+    held_out_fraction: Annotated[float, Range(0, 0.5)] = 0.05
 
 
 @dataclasses.dataclass(frozen=True)

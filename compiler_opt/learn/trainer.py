@@ -98,16 +98,20 @@ class Trainer:
         self._observer.stage("Compiling the baseline")
         programs = baseline.finish(self._observer.failure)
         self._courses = [
-            Course(name, self._pool, compiles, self._settings.training, rng, self._observer.failure)
-            for (name, compiles), rng in zip(
-                programs.items(), self._rng.spawn(len(programs)), strict=True
+            Course(
+                program, self._pool, compiles, self._settings.training, rng, self._observer.failure
+            )
+            for (program, compiles), rng in zip(
+                programs, self._rng.spawn(len(programs)), strict=True
             )
         ]
         del programs
-        self._sites, answers = map(np.concatenate, zip(*(c.sites() for c in self._courses), strict=True))
+        self._sites, answers = map(
+            np.concatenate, zip(*(c.sites() for c in self._courses), strict=True)
+        )
         if saved:
             self._anchor = Network.from_arrays(saved, "anchor.")
-            self._agents = Agents(Network.from_arrays(saved, "current."), self._settings.ppo)
+            self._agents = Agents(Network.from_arrays(saved, "current."), self._settings)
             for course in self._courses:
                 course.restore(saved)
         else:
@@ -129,9 +133,11 @@ class Trainer:
             folder = Path(settings.training.warmstart_policy_dir)
             advise = directory.load(folder).advisor(list(self._names))
             if not (start := directory.load_network(folder)):
-                answers = np.array([advise(site.tobytes()) for site in self._sites.astype(np.int64)])
+                answers = np.array(
+                    [advise(site.tobytes()) for site in self._sites.astype(np.int64)]
+                )
         if start:
-            self._agents = Agents(start, settings.ppo)
+            self._agents = Agents(start, settings)
         else:
             self._observer.stage("Cloning")
             # These trials keep the other cores busy meanwhile.
@@ -139,11 +145,15 @@ class Trainer:
                 if self._spare_compile_seconds() > course.seconds_per_build:
                     course.explore(1)
             start = cloning.new_network(self._names, self._sites, settings.network, self._rng)
-            self._agents = Agents(start, settings.ppo)
-            cloning.clone(self._agents, self._names, self._sites, answers, settings.cloning, self._rng)
+            self._agents = Agents(start, settings)
+            cloning.clone(
+                self._agents, self._names, self._sites, answers, settings.cloning, self._rng
+            )
         self._anchor = self._agents.network()
 
-    def _take(self, turns: Sequence[Turn], network: Network | None = None, save: bool = True) -> None:
+    def _take(
+        self, turns: Sequence[Turn], network: Network | None = None, save: bool = True
+    ) -> None:
         """Leaves each program's last trial compiling, so that clang works during the update."""
         network = network or self._agents.network()
 
@@ -155,15 +165,43 @@ class Trainer:
                 turn.course.review()
 
         list(self._threads.map(take, sorted(turns, key=lambda turn: -turn.course.cost)))
-        self._curves.add(self._round, {f"gain/{t.course.name}": 100 * t.course.gain for t in turns if t.measure})
-        import sys,time; print(self._round, self._pool.compiles, round(self._budget.elapsed()), [(t.course.name, t.trials, round(100*t.course.gain,2) if t.measure else None, len(t.course.labels), round(100*t.course.recent_yield,1)) for t in turns], file=sys.stderr)
+        self._curves.add(
+            self._round, {f"gain/{t.course.name}": 100 * t.course.gain for t in turns if t.measure}
+        )
+        import sys, time
+
+        print(
+            self._round,
+            self._pool.compiles,
+            round(self._budget.elapsed()),
+            [
+                (
+                    t.course.name,
+                    t.trials,
+                    round(100 * t.course.gain, 2) if t.measure else None,
+                    len(t.course.labels),
+                    round(100 * t.course.recent_yield, 1),
+                )
+                for t in turns
+            ],
+            file=sys.stderr,
+        )
         if all(turn.measure for turn in turns):
-            self._consider(network, save and not (self._best is None and hasattr(self, "_exported")))
+            self._consider(
+                network, save and not (self._best is None and hasattr(self, "_exported"))
+            )
         list(self._threads.map(lambda turn: turn.course.collect(min(1, turn.trials)), turns))
 
     def _consider(self, network: Network, save: bool) -> None:
         results = [
-            ProgramResult(c.name, c.baseline.whole, c.sizes.whole, c.baseline.held_out, c.sizes.held_out, len(c.held_out))
+            ProgramResult(
+                c.name,
+                c.baseline.whole,
+                c.sizes.whole,
+                c.baseline.held_out,
+                c.sizes.held_out,
+                len(c.held_out),
+            )
             for c in self._courses
         ]
         standing = Standing(tuple(results), self._round, self._pool.compiles)
@@ -173,18 +211,29 @@ class Trainer:
                 export.export(network, self._root / "saved_policy", self._names, self._sites)
             self._best = _Best(network, standing)
             self._observer.gain(standing.gain)
-        self._curves.add(self._round, {"gain/mean": 100 * standing.gain, "gain/best": 100 * self._best.standing.gain})
+        self._curves.add(
+            self._round,
+            {"gain/mean": 100 * standing.gain, "gain/best": 100 * self._best.standing.gain},
+        )
 
     def _update(self) -> None:
         started = self._budget.elapsed()
         settings = self._settings
         losses = update.update(
-            self._agents, self._anchor, self._courses, self._names, settings.training, settings.ppo, self._rng
+            self._agents,
+            self._anchor,
+            self._courses,
+            self._names,
+            settings.training,
+            settings.ppo,
+            self._rng,
         )
         self._learning_seconds = self._budget.elapsed() - started
         self._curves.add(self._round, {f"loss/{name}": loss for name, loss in losses.items()})
         labelled = sum(len(course.labels) for course in self._courses)
-        self._curves.add(self._round, {"work/labels": labelled, "work/compiles": self._pool.compiles})
+        self._curves.add(
+            self._round, {"work/labels": labelled, "work/compiles": self._pool.compiles}
+        )
 
     def _save_checkpoint(self) -> None:
         arrays = {"round": np.array(self._round), "features": np.array(self._names)}

@@ -11,6 +11,8 @@ from compiler_opt.learn.settings import PpoSettings, TrainingSettings, E
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.protocol import columns
 
+_BATCH_SIZE = E("BATCH", 256)
+
 
 def emphasis(baseline_bytes: int, gain: float) -> float:
     """What a byte of one program's labels counts for.
@@ -41,7 +43,7 @@ def update(
 
     if ppo.steps and len(fresh):
         # Each label is a pair of builds: its answer has the advantage +w, the other answer -w.
-        rows = rng.integers(len(fresh), size=(ppo.steps, settings.batch_size))
+        rows = rng.integers(len(fresh), size=(ppo.steps, ppo.batch_size * ppo.sequence_length))
         better = rng.random(rows.shape) < 0.5
         advantages = np.where(better, fresh.weight[rows], -fresh.weight[rows])
         batches = Batches(fresh.features[:, inputs][rows], fresh.inline[rows] == better, advantages)
@@ -57,7 +59,7 @@ def update(
         features = np.concatenate([known.features, features])[:, inputs]
         # Drawing by the root of the weight shows light examples more often, and less loudly.
         roots = np.sqrt(np.concatenate([known.weight, hold]))
-        shape = (settings.cloning_steps, settings.batch_size)
+        shape = (settings.cloning_steps, _BATCH_SIZE)
         rows = rng.choice(len(roots), shape, p=roots / roots.sum())
         batches = Batches(features[rows], answers[rows], roots[rows] / roots[rows].mean())
         losses["cloning"] = agents.clone(batches, settings.cloning_learning_rate)

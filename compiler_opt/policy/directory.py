@@ -41,12 +41,15 @@ def load_network(folder: Path) -> Network | None:
     return Network.from_arrays(archive.read(folder / NETWORK, _NETWORK_VERSION, _REMEDY))
 
 
-def write(folder: Path, policy: TflitePolicy, network: Network) -> None:
+def write_model(folder: Path, policy: TflitePolicy) -> None:
     name, _, port = policy.output.rpartition(":")
     tensor = {"name": name, "port": int(port), "type": "int64_t", "shape": [1]}
     spec = [{"logging_name": DECISION, "tensor_spec": tensor}]
     (folder / OUTPUT_SPEC).write_text(json.dumps(spec) + "\n")
     (folder / MODEL).write_bytes(policy.model)
+
+
+def write_network(folder: Path, network: Network) -> None:
     archive.write(folder / NETWORK, _NETWORK_VERSION, network.to_arrays())
 
 

@@ -49,7 +49,9 @@ class Encoding:
         low = np.concatenate([edge[:-1] for edge in edges])
         width = np.concatenate([np.diff(edge) for edge in edges])
         source = np.repeat(np.arange(len(inputs)), [len(edge) - 1 for edge in edges])
-        return cls(inputs, source, (1 / width).astype(np.float32), (-low / width).astype(np.float32))
+        return cls(
+            inputs, source, (1 / width).astype(np.float32), (-low / width).astype(np.float32)
+        )
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """`features` has `inputs` along its last axis."""

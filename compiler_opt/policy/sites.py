@@ -1,7 +1,12 @@
 """Recognizes a call site from one compile to the next.
 
-Clang names neither caller nor callee when it asks, so a site is known by a hash of the features
-that stay the same when other decisions change. Coarser keys leave out more and match more sites.
+Clang names neither caller nor callee when it asks, so a site is known by a hash of its features:
+
+    key = sum(feature * multiplier(grain, feature's name)) modulo 2**64
+
+Coarser grains leave out more features and so match more sites. None counts the module's functions
+or calls, so a key survives edits elsewhere in the file. Policy directories store these keys: to
+change them is to change that format.
 """
 
 import enum
@@ -16,12 +21,17 @@ from compiler_opt.clang.channel import DEFAULT, OVERWRITTEN_FEATURE, Advisor
 class Grain(enum.IntEnum):
     CALLEE = 0  # The callee's body, given this site's arguments.
     SITE = 1  # Also where the caller stands in the call graph.
+    EXACT = 2  # Also what inlining itself changes: the caller's size and the callee's uses.
 
 
 _NEVER = {"node_count", "edge_count", DEFAULT, OVERWRITTEN_FEATURE}
 _CHANGING = {"callee_users", "caller_basic_block_count", "caller_conditionally_executed_blocks"}
 _CALLER = {"callsite_height", "caller_users", "is_caller_avail_external"}
-_LEFT_OUT = {Grain.CALLEE: _NEVER | _CHANGING | _CALLER, Grain.SITE: _NEVER | _CHANGING}
+_LEFT_OUT = {
+    Grain.CALLEE: _NEVER | _CHANGING | _CALLER,
+    Grain.SITE: _NEVER | _CHANGING,
+    Grain.EXACT: _NEVER,
+}
 
 # Answers by key. Keys of different grains do not collide.
 Overrides = Mapping[int, bool]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from compiler_opt.corpus.corpus import Corpus
+from compiler_opt.corpus.corpus import Corpus, Program
 from compiler_opt.errors import UserError
 from compiler_opt.policy.protocol import Heuristic
 from compiler_opt.rollout.pool import Pool
@@ -18,10 +18,12 @@ class Baseline:
         jobs = [Job(module, Heuristic(), record=FOR_CREDIT) for module in corpus.modules]
         self._futures = pool.submit(jobs)
 
-    def finish(self, on_failure: Callable[[Compiled], None]) -> dict[str, list[Compiled]]:
+    def finish(
+        self, on_failure: Callable[[Compiled], None]
+    ) -> list[tuple[Program, list[Compiled]]]:
         """The modules that compiled, by program. Programs without a decision are left out."""
         futures, self._futures = iter(self._futures), []
-        programs = {}
+        programs = []
         failures = 0
         for program in self.corpus.programs:
             compiles = [next(futures).result() for _ in program.modules]
@@ -30,7 +32,7 @@ class Baseline:
                     failures += 1
                     on_failure(compiled)
             if any(compiled.decisions for compiled in compiles):
-                programs[program.name] = [compiled for compiled in compiles if compiled.ok]
+                programs.append((program, [compiled for compiled in compiles if compiled.ok]))
         if failures == len(self.corpus.modules):
             raise UserError(f"none of the {failures} modules in {self.corpus.path} compiled")
         if not programs:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from compiler_opt.clang.link import Linked
+from compiler_opt.clang.link import Linked, Recipe
 from compiler_opt.policy import sites
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Compiled, Decisions
@@ -16,11 +16,12 @@ from compiler_opt.rollout.runner import Compiled, Decisions
 class Build:
     names: tuple[str, ...]
     compiles: Sequence[Compiled]
+    recipes: Sequence[Recipe]
     linked: Linked
 
     @classmethod
-    def link(cls, pool: Pool, compiles: Sequence[Compiled]) -> "Build":
-        return cls(pool.toolchain.features, compiles, pool.link(compiles))
+    def link(cls, pool: Pool, compiles: Sequence[Compiled], recipes: Sequence[Recipe]) -> "Build":
+        return cls(pool.toolchain.features, compiles, recipes, pool.link(compiles, recipes))
 
     @property
     def size(self) -> int:

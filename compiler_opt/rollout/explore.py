@@ -24,6 +24,7 @@ _PRIOR_FUNCTIONS = 10
 _MAX_CANDIDATES = 30_000
 
 import os
+
 E = lambda k, d: float(os.environ.get(k, d))
 
 

@@ -3,11 +3,14 @@
 Each worker is a process: clang waits for every answer, and threads would make it wait for the GIL.
 """
 
+import collections
 import concurrent.futures
 import contextlib
 import multiprocessing
 import os
+import shlex
 import signal
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -18,6 +21,9 @@ from compiler_opt.clang import link
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.rollout.runner import CompilationRunner, Compiled, Job
+from compiler_opt.rollout.watch import Observer
+
+_JOBS_PER_WORKER = 64
 
 _runner: CompilationRunner
 
@@ -47,19 +53,28 @@ class Pool:
     """Compiles in worker processes, and links on the calling thread. A context manager."""
 
     def __init__(
-        self, manager: CancellationManager, toolchain: Toolchain, workers: int, timeout: float
+        self,
+        manager: CancellationManager,
+        toolchain: Toolchain,
+        workers: int,
+        timeout: float,
+        echo: bool = False,
     ) -> None:
         self.manager = manager
         self.toolchain = toolchain
         self.workers = workers
         self.compiles = 0
+        self._echo = echo
         self._lock = threading.Lock()
         # The arrays here are small: BLAS threads would only spin on cores that clang needs.
         threadpoolctl.threadpool_limits(1)
         context = multiprocessing.get_context("spawn")
         self._far_end, self._lifeline = context.Pipe(duplex=False)
         self._executor = concurrent.futures.ProcessPoolExecutor(
-            workers, context, _start_worker, (toolchain, timeout, str(manager.scratch), self._far_end)
+            workers,
+            context,
+            _start_worker,
+            (toolchain, timeout, str(manager.scratch), self._far_end),
         )
 
     def __enter__(self) -> "Pool":
@@ -86,10 +101,31 @@ class Pool:
     def submit(self, jobs: Sequence[Job]) -> list[Future[Compiled]]:
         """The futures are in the order of `jobs`; the largest modules start first."""
         order = sorted(range(len(jobs)), key=lambda index: -jobs[index].module.bitcode_bytes)
+        if self._echo:
+            for job in jobs:
+                print(
+                    shlex.join([str(self.toolchain.clang), *job.module.arguments()]),
+                    file=sys.stderr,
+                )
         with self._lock:
             self.compiles += len(jobs)
             futures = {index: self._executor.submit(_compile, jobs[index]) for index in order}
         return [futures[index] for index in range(len(jobs))]
 
-    def link(self, compiles: Sequence[Compiled]) -> link.Linked:
-        return link.link(self.manager, self.toolchain, [compiled.object for compiled in compiles])
+    def results(self, jobs: Sequence[Job], observer: Observer) -> Iterator[Compiled]:
+        """Runs the jobs and yields in their order, holding only a few results at a time."""
+        batch = _JOBS_PER_WORKER * self.workers
+        waiting: collections.deque[Future[Compiled]] = collections.deque()
+        submitted = 0
+        for done in range(len(jobs)):
+            if len(waiting) < batch // 2:
+                waiting += self.submit(jobs[submitted : submitted + batch])
+                submitted += batch
+            yield waiting.popleft().result()
+            observer.advance(done + 1, len(jobs))
+
+    def link(
+        self, compiles: Sequence[Compiled], recipes: Sequence[link.Recipe] = ()
+    ) -> link.Linked:
+        objects = {compiled.module.name: compiled.object for compiled in compiles}
+        return link.link(self.manager, self.toolchain, objects, recipes)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from compiler_opt.clang import channel, remarks
+from compiler_opt.clang import remarks
 from compiler_opt.clang.image import symbol_id
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus.corpus import Module
@@ -16,6 +16,7 @@ from compiler_opt.errors import UserError
 from compiler_opt.policy import sites
 from compiler_opt.policy.protocol import Policy
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed, TimedOut
+from compiler_opt.rollout import backends
 
 
 class Outcome(enum.Enum):
@@ -62,11 +63,6 @@ class Decisions:
     def __len__(self) -> int:
         return len(self.inlined)
 
-    @classmethod
-    def join(cls, parts: Sequence["Decisions"]) -> "Decisions":
-        fields = (field.name for field in dataclasses.fields(cls))
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in fields))
-
 
 @dataclasses.dataclass(frozen=True)
 class Compiled:
@@ -96,92 +92,48 @@ class CompilationRunner:
             command = [*self._toolchain.launcher, self._toolchain.clang, *job.module.arguments()]
         except (UserError, OSError) as error:
             return Compiled(job.module, Outcome.FAILED, self._no_decisions, problem=str(error))
-        asked: list[channel.Channel] = []
+        dialogue = backends.Dialogue()
         try:
             with self._manager.scratch_folder() as folder:
-                decisions = self._run(job, command, folder, asked)
+                decisions = self._run(job, [*command, "-o", folder / "module.o"], folder, dialogue)
                 content = (folder / "module.o").read_bytes()
         except (ProcessFailed, FileNotFoundError) as failure:
             outcome = Outcome.TIMED_OUT if isinstance(failure, TimedOut) else Outcome.FAILED
-            answers = asked[-1].answers if asked else []
-            problem = f"{failure}\nTo reproduce: {_reproducer(command, answers)}"
+            problem = f"{failure}\nTo reproduce: {_reproducer(command, dialogue.answers)}"
             seconds = self._manager.clock() - started
             return Compiled(job.module, outcome, self._no_decisions, b"", seconds, problem)
         outcome = Outcome.COMPILED if decisions or not job.policy else Outcome.NO_DECISIONS
         return Compiled(job.module, outcome, decisions, content, self._manager.clock() - started)
 
     def _run(
-        self, job: Job, command: list[str | Path], folder: Path, asked: list[channel.Channel]
+        self, job: Job, command: list[str | Path], folder: Path, dialogue: backends.Dialogue
     ) -> Decisions:
-        command = [*command, "-o", folder / "module.o"]
-        policy = job.policy
-        if policy is None:
+        if job.policy is None:
             self._manager.run(command)
             return self._no_decisions
-
-        def converse(make: channel.AdvisorFactory, default: bool, extra: list[str]) -> np.ndarray:
-            with (
-                self._manager.scratch_folder() as pipes,
-                channel.Channel(str(pipes), default) as dialogue,
-            ):
-                asked.append(dialogue)
-                arguments = [*command, *dialogue.flags, *extra]
-                with self._manager.start(arguments, pass_fds=dialogue.clang_ends):
-                    dialogue.serve(make)
-            table = np.frombuffer(b"".join(dialogue.observations), np.int64)
-            return table.reshape(-1, len(self._toolchain.features) + default)
-
-        own_answers: list[bool] = []
-        clobbers = self._toolchain.default_overwrites_feature
-
-        def make_advisor(names: list[str]) -> channel.Advisor:
-            if clobbers and channel.DEFAULT in names:
-                names = [channel.DEFAULT if n == channel.OVERWRITTEN_FEATURE else n for n in names]
-            advise = policy.advisor(names)
-            if not job.overrides:
-                return advise
-            override = sites.overridden(lambda _: own_answers[-1], names, job.overrides)
-
-            def advise_and_compare(observation: bytes) -> bool:
-                own_answers.append(advise(observation))
-                return override(observation)
-
-            return advise_and_compare
-
-        wants_defaults = Record.DEFAULTS in job.record
-        with_default = channel.DEFAULT in policy.inputs or (wants_defaults and not clobbers)
         remark_file = folder / "remarks.yaml"
-        with_symbols = Record.SYMBOLS in job.record
-        extra = remarks.flags(remark_file, "-cc1" in command) if with_symbols else []
-        tables = {with_default: converse(make_advisor, with_default, extra)}
-        dialogue = asked[-1]
+        if Record.SYMBOLS in job.record:
+            command += remarks.flags(remark_file, cc1="-cc1" in command)
+        wanted = (Record.FEATURES in job.record, Record.DEFAULTS in job.record)
+        request = backends.Request(command, folder, job.policy, job.overrides, *wanted)
+        backends.run(self._manager, self._toolchain, request, dialogue)
         if not dialogue.answers:
             return self._no_decisions
 
-        # An old clang gives either the heuristic's answer or all features; a replay gives the other.
-        if clobbers and (Record.FEATURES if with_default else Record.DEFAULTS) in job.record:
-            replay = iter(dialogue.answers)
-            tables[not with_default] = converse(
-                lambda _: lambda _: next(replay, False), not with_default, []
-            )
-
         inlined = np.array(dialogue.answers)
-        recorded = {"inlined": inlined, "overridden": inlined != (own_answers or inlined)}
-        features = self._no_decisions.features
-        if Record.FEATURES in job.record:
-            table = tables[False if clobbers else with_default]
-            features = table[:, : features.shape[1]].astype(np.int32)
-        if wants_defaults:
-            slot = self._toolchain.features.index(channel.OVERWRITTEN_FEATURE) if clobbers else -1
-            recorded["defaults"] = tables[True][:, slot] != 0
-        if with_symbols:
-            recorded["callers"], recorded["callees"] = _symbols(remark_file, dialogue)
-        return Decisions(features, **recorded)
+        recorded = {"inlined": inlined, "overridden": inlined != (dialogue.own_answers or inlined)}
+        if request.want_features:
+            recorded["features"] = dialogue.features.astype(np.int32)
+        if request.want_defaults:
+            recorded["defaults"] = dialogue.defaults != 0
+        if Record.SYMBOLS in job.record:
+            recorded["callers"], recorded["callees"] = _symbols(remark_file, dialogue.observations)
+        return dataclasses.replace(self._no_decisions, **recorded)
 
 
-def _symbols(remark_file: Path, dialogue: channel.Channel) -> np.ndarray:
+def _symbols(remark_file: Path, observations: Sequence[bytes]) -> np.ndarray:
     try:
-        pairs = remarks.call_sites(remark_file.read_bytes(), dialogue.observations)
+        pairs = remarks.call_sites(remark_file.read_bytes(), observations)
     except ValueError as error:
         raise ProcessFailed(str(error)) from None
     ids = {symbol: symbol_id(symbol) for symbol in {symbol for pair in pairs for symbol in pair}}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from compiler_opt.policy.protocol import Policy
+from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout import credit
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.explore import Flip
@@ -43,7 +43,7 @@ def compare(before: Build, after: Build, changed: np.ndarray) -> list[Finding]:
 class Trial:
     """A build of `base` with `flips`. It compiles in the background from its creation."""
 
-    def __init__(self, pool: Pool, base: Build, policy: Policy, flips: Sequence[Flip]) -> None:
+    def __init__(self, pool: Pool, base: Build, policy: Deployed, flips: Sequence[Flip]) -> None:
         self.base = base
         self.flips = flips
         self._pool = pool
@@ -51,7 +51,8 @@ class Trial:
         # Only modules that hold a flipped site can come out differently.
         hit = np.isin(base.keys, np.fromiter(overrides, np.int64)).any(axis=1)
         affected = [index for index, rows in enumerate(base.by_module(hit)) if rows.any()]
-        jobs = [Job(base.compiles[i].module, policy, overrides, FOR_CREDIT) for i in affected]
+        changed = policy.overriding(overrides)
+        jobs = [changed.job(base.compiles[index].module, FOR_CREDIT) for index in affected]
         self._futures = dict(zip(affected, pool.submit(jobs), strict=True))
 
     def finish(self) -> tuple[Build, list[Finding]]:
@@ -60,7 +61,7 @@ class Trial:
             # A flip that crashes clang or blows up the compile teaches nothing about that module.
             if (compiled := future.result()).ok:
                 compiles[index] = compiled
-        build = Build.link(self._pool, compiles)
+        build = Build.link(self._pool, compiles, self.base.recipes)
         return build, compare(self.base, build, build.column("overridden"))
 
     def savings(self, build: Build, findings: Sequence[Finding]) -> list[float]:

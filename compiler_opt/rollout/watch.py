@@ -28,6 +28,8 @@ class Budget:
 class Observer(Protocol):
     def stage(self, name: str) -> None: ...
 
+    def advance(self, done: int, total: int) -> None: ...
+
     def gain(self, fraction: float) -> None:
         """A new best, as the share of linked size that it saves."""
 

@@ -1,0 +1,52 @@
+"""Compiles a corpus with and without a policy, links both, and reports the sizes."""
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+from absl import flags
+
+from compiler_opt import atomic
+from compiler_opt.cli import session
+from compiler_opt.cli.command import Command
+from compiler_opt.cli.terminal import Terminal
+from compiler_opt.report.evaluate import evaluate
+from compiler_opt.rollout.deployed import Deployed
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    command = Command("compiler-opt evaluate", __doc__)
+    command.path("data_path", "The corpus.", required=True)
+    command.path("policy_path", "The policy directory.", required=True)
+    command.path("output_dir", "Receives report.json, report.html and objects/.", required=True)
+    session.define_compiling(command)
+    command.run(_run, arguments)
+
+
+def change(before: int, after: int) -> str:
+    percent = abs(after - before) / max(before, 1)
+    verdict = f"{percent:.2%} {'smaller' if after < before else 'larger'}"
+    return f"{before:,} -> {after:,} bytes ({verdict if after != before else 'no change'})"
+
+
+def print_report(report: dict[str, Any]) -> None:
+    def line(label: str, sides: dict[str, Any], key: str) -> None:
+        print(f"{label}: {change(sides['baseline'][key], sides['policy'][key])}")
+
+    line("Linked size", report, "linked_bytes")
+    if len(report["programs"]) > 1:
+        for program in report["programs"]:
+            line(f"  {program['name']}", program, "linked_bytes")
+    line("Object size", report, "object_bytes")
+    outcomes = collections.Counter(module["outcome"] for module in report["modules"])
+    print("Modules:", ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
+
+
+def _run(options: flags.FlagValues) -> None:
+    with Terminal("evaluate") as terminal:
+        chosen = session.configure(options, terminal)
+        with session.compiling(options, chosen, options.data_path) as (pool, corpus):
+            policy = Deployed.load(options.policy_path, pool.toolchain.features)
+            with atomic.exclusive(options.output_dir):
+                report = evaluate(pool, corpus, policy, options.output_dir, terminal)
+    print_report(report)

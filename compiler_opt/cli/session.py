@@ -1,0 +1,111 @@
+"""The flags and the set-up that all compiling commands share."""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from compiler_opt.clang import toolchain
+from compiler_opt.cli import configuration
+from compiler_opt.cli.command import Command
+from compiler_opt.cli.terminal import Terminal
+from compiler_opt.corpus import corpus
+from compiler_opt.errors import UserError
+from compiler_opt.process.cancellation import CancellationManager
+from compiler_opt.rollout.pool import Pool
+from compiler_opt.rollout.watch import Budget
+
+DEFAULT_BUDGET_SECONDS = 600
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
+
+
+class DurationParser(flags.ArgumentParser):
+    def parse(self, argument: Any) -> float:
+        match = re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+) ?([smh]?)", str(argument).strip().lower())
+        if not match or float(match[1]) == 0:
+            raise ValueError("give a time above zero, such as 600, 90s, 10m or 2h")
+        return float(match[1]) * _UNIT_SECONDS[match[2]]
+
+
+def define_gin(command: Command) -> None:
+    command.define(flags.DEFINE_multi_string, "gin_files", [], "Gin files, read in order.")
+    command.define(flags.DEFINE_multi_string, "gin_bindings", [], "Bindings, after the files.")
+
+
+def define_clang(command: Command) -> None:
+    define_gin(command)
+    command.define(flags.DEFINE_string, "clang_path", None, "The compiler. Found by itself.")
+
+
+def define_compiling(command: Command) -> None:
+    define_clang(command)
+    command.num_workers()
+    text = "Seconds after which one compile is ended."
+    command.define(flags.DEFINE_float, "compilation_timeout", 60, text, lower_bound=0.001)
+    command.define(flags.DEFINE_bool, "quiet", True, "With --noquiet, print each compile command.")
+
+
+def define_budget(command: Command, default: str = "10m") -> None:
+    def define(*arguments: Any, **options: Any) -> None:
+        flags.DEFINE(DurationParser(), *arguments, **options)
+
+    text = f"Wall time for the whole command: 600, 90s, 10m or 2h. Default: {default}."
+    command.define(define, "time_budget", None, text)
+    command.define(flags.DEFINE_integer, "seed", 0, "Seeds all random choices.", lower_bound=0)
+
+
+def budget(options: flags.FlagValues, bounded_otherwise: bool = False) -> Budget:
+    default = math.inf if bounded_otherwise else DEFAULT_BUDGET_SECONDS
+    return Budget(options.time_budget or default, whole_process=True)
+
+
+def configure(options: flags.FlagValues, terminal: Terminal) -> configuration.Configuration:
+    chosen = configuration.read(options.gin_files, options.gin_bindings, terminal.command)
+    for note in chosen.notes:
+        terminal.warn(note)
+    if "clang_path" in options and options.clang_path:
+        tools = dataclasses.replace(chosen.tools, clang=options.clang_path)
+        return dataclasses.replace(chosen, tools=tools)
+    return chosen
+
+
+def check_clang(
+    manager: CancellationManager, paths: toolchain.ToolPaths, data: corpus.Corpus
+) -> toolchain.Toolchain:
+    needed = data.clang_major()
+    found = toolchain.discover(manager, paths, needed)
+    if needed and found.major < needed:
+        raise UserError(
+            f"{found.clang} is version {found.version}, but the bitcode in {data.path} is from "
+            f"clang {needed}.\n  Install clang {needed} or newer, and give it as --clang_path."
+        )
+    return found
+
+
+@contextlib.contextmanager
+def compiling(
+    options: flags.FlagValues, chosen: configuration.Configuration, data_path: Path
+) -> Iterator[tuple[Pool, corpus.Corpus]]:
+    """Checks the corpus and clang, then starts the workers."""
+    data = corpus.load(data_path, chosen.edits)
+    if chosen.edits.replace:
+        for module in data.modules:
+            module.arguments()  # Raises now, not halfway through, if a flag to replace is absent.
+    with CancellationManager() as manager:
+        manager.follow_job_control()
+        found = check_clang(manager, chosen.tools, data)
+        timeout, echo = options.compilation_timeout, not options.quiet
+        try:
+            with Pool(manager, found, options.num_workers, timeout, echo) as pool:
+                yield pool, data
+        except concurrent.futures.BrokenExecutor:
+            raise UserError(
+                "a worker process was killed, perhaps for lack of memory.\n"
+                "  Repeat the command to resume, with a lower --num_workers if it happens again."
+            ) from None

@@ -1,0 +1,101 @@
+"""Progress and messages on standard error."""
+
+import math
+import sys
+import textwrap
+import threading
+
+import rich.console
+import rich.progress
+
+from compiler_opt.rollout.runner import Compiled
+from compiler_opt.rollout.watch import Budget
+
+_FAILURES_IN_FULL = 10
+
+
+class _Status(rich.progress.ProgressColumn):
+    """Moves the bar with the clock, when there is a time budget."""
+
+    def __init__(self, budget: Budget) -> None:
+        super().__init__()
+        self._budget = budget
+
+    def render(self, task: rich.progress.Task) -> str:
+        seconds = task.time_remaining
+        if math.isfinite(self._budget.seconds):
+            task.total, task.completed = self._budget.seconds, self._budget.elapsed()
+            seconds = max(0, self._budget.remaining())
+        left = "" if seconds is None else "{}:{:02} left".format(*divmod(round(seconds), 60))
+        return f"{task.fields['gain']}{left}"
+
+
+class Terminal:
+    """A bar on a terminal; in a log, a line per stage and per gain. A context manager."""
+
+    def __init__(self, command: str) -> None:
+        self.command = command
+        self._console = rich.console.Console(stderr=True)
+        self._budget = Budget()
+        self._status = _Status(self._budget)
+        self._bar = rich.progress.Progress(
+            "{task.description}",
+            rich.progress.BarColumn(),
+            self._status,
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,
+            redirect_stdout=sys.stdout.isatty(),
+            disable=not self._console.is_terminal,
+        )
+        self._task = self._bar.add_task("Starting", total=None, gain="")
+        self._failed: set[str] = set()
+        self._lock = threading.Lock()
+        # The time and the gain of each new best.
+        self.history: list[tuple[float, float]] = []
+
+    def __enter__(self) -> "Terminal":
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def count_down(self, budget: Budget) -> None:
+        self._budget = self._status._budget = budget
+
+    def stage(self, name: str) -> None:
+        self._bar.reset(self._task, description=name)
+        self._log(name)
+
+    def advance(self, done: int, total: int) -> None:
+        self._bar.update(self._task, completed=done, total=total)
+
+    def gain(self, fraction: float) -> None:
+        self.history.append((self._budget.elapsed(), fraction))
+        self._bar.update(self._task, gain=f"{fraction:.2%} smaller  ")
+        self._log(f"  best so far: {fraction:.2%} smaller")
+
+    def failure(self, compiled: Compiled) -> None:
+        """Each module is reported once."""
+        with self._lock:
+            if compiled.module.name in self._failed:
+                return
+            self._failed.add(compiled.module.name)
+            lines = compiled.problem.splitlines()
+            if len(self._failed) > _FAILURES_IN_FULL:
+                lines = lines[:2]
+        details = textwrap.indent("\n".join(lines), "  ")
+        self.warn(f"{compiled.module.name} {compiled.outcome.value}:\n{details}")
+
+    def warn(self, message: str) -> None:
+        self.say(f"warning: {message}")
+
+    def say(self, message: str) -> None:
+        # `out` applies no markup and no wrapping, so paths and commands stay as they are.
+        self._console.out(message, highlight=False)
+
+    def _log(self, message: str) -> None:
+        if self._bar.disable:
+            self.say(f"[{self._budget.elapsed():4.0f} s] {message}")
