@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import math
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -58,6 +59,12 @@ def define_budget(command: Command, default: str = "10m") -> None:
     text = f"Wall time for the whole command: 600, 90s, 10m or 2h. Default: {default}."
     command.define(define, "time_budget", None, text)
     command.define(flags.DEFINE_integer, "seed", 0, "Seeds all random choices.", lower_bound=0)
+
+
+def define_root_dir(command: Command) -> None:
+    default = os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR")
+    text = "Receives saved_policy/, the checkpoint and TensorBoard's curves."
+    command.path("root_dir", text, required=True, default=default)
 
 
 def budget(options: flags.FlagValues, bounded_otherwise: bool = False) -> Budget:

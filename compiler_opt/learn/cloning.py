@@ -1,14 +1,15 @@
 """Fits a new network to given answers: the heuristic's, a trace's or another policy's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from compiler_opt.clang.channel import DEFAULT
 from compiler_opt.errors import UserError
 from compiler_opt.learn.agents import Agents, Batches
-from compiler_opt.learn.settings import CloningSettings, NetworkSettings, E
+from compiler_opt.learn.settings import CloningSettings, E, NetworkSettings
 from compiler_opt.policy import vocabulary
 from compiler_opt.policy.encoding import Encoding
 from compiler_opt.policy.network import Network
@@ -21,6 +22,13 @@ _COARSE_SPACING = {"node_count": 1.0, "edge_count": 1.0}
 _STAGES = 5
 _MAX_STEPS_PER_CALL = 500
 _MAX_SITES_PER_REVIEW = 100_000
+
+
+class Stage(NamedTuple):
+    step: int
+    loss: float
+    # The share of the answers that the network repeats.
+    agreement: float
 
 
 def new_network(
@@ -49,8 +57,8 @@ def clone(
     answers: np.ndarray,
     settings: CloningSettings,
     rng: np.random.Generator,
-) -> list[tuple[int, float, float]]:
-    """Returns the step, the loss and the share of right answers after each stage.
+) -> Iterator[Stage]:
+    """Trains in stages, as the result is iterated.
 
     One wrong answer on a large callee costs more than a thousand right ones earn, so each stage
     draws a quarter of its examples from the sites that the last one was least sure of.
@@ -59,7 +67,6 @@ def clone(
     stages = max(_STAGES, -(-settings.steps // _MAX_STEPS_PER_CALL))
     shape = (-(-settings.steps // stages), settings.batch_size * settings.sequence_length)
     hard = None
-    history = []
     for stage in range(stages):
         rows = rng.integers(len(answers), size=shape)
         if hard is not None:
@@ -70,5 +77,4 @@ def clone(
         margins = agents.network().margins(names, features[reviewed])
         sureness = np.where(answers[reviewed], margins, -margins)
         hard = reviewed[np.argsort(sureness)[: len(reviewed) // 100 + 1]]
-        history.append(((stage + 1) * shape[0], loss, float(np.mean(sureness > 0))))
-    return history
+        yield Stage((stage + 1) * shape[0], loss, float(np.mean(sureness > 0)))

@@ -3,14 +3,15 @@
 import collections
 import dataclasses
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from compiler_opt.corpus.corpus import Program
 from compiler_opt.learn import labels
 from compiler_opt.learn.labels import Labels
-from compiler_opt.learn.settings import TrainingSettings, E
+from compiler_opt.learn.settings import E, TrainingSettings
+from compiler_opt.learn.standing import ProgramResult
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.protocol import Heuristic, Policy
 from compiler_opt.rollout import trial
@@ -20,6 +21,7 @@ from compiler_opt.rollout.explore import Experience, Explorer
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Compiled, Job
 from compiler_opt.rollout.trial import FOR_CREDIT, Trial
+from compiler_opt.rollout.watch import Observer
 
 _MIN_MODULES_TO_HOLD_OUT = 10
 _SITE_SAMPLE = 20_000
@@ -52,14 +54,16 @@ class Course:
         baseline: Sequence[Compiled],
         settings: TrainingSettings,
         rng: np.random.Generator,
-        on_failure: Callable[[Compiled], None],
+        observer: Observer,
     ) -> None:
         self.name = program.name
         self._recipes = program.links
         self._pool = pool
         self._settings = settings
         self._rng = rng
-        self._on_failure = on_failure
+        self._observer = observer
+        self.modules = len(baseline)
+        self._previous: tuple[Build, Policy] | None = None
         # A real link needs all its modules.
         self.held_out = _held_out(baseline, 0 if program.links else settings.held_out_fraction)
         self.labels = Labels.empty(len(pool.toolchain.features))
@@ -71,6 +75,7 @@ class Course:
         self.recent_yield = 0.01
         self._policy: Policy = Heuristic()
         self._trials: collections.deque[Trial] = collections.deque()
+        self._explorer: Explorer | None = None
         self._adopt(baseline)
         self.baseline = self.sizes
         self.broken = False
@@ -88,6 +93,17 @@ class Course:
     @property
     def seconds_pending(self) -> float:
         return len(self._trials) * self.seconds_per_build
+
+    def result(self) -> ProgramResult:
+        before, after = self.baseline, self.sizes
+        return ProgramResult(
+            self.name,
+            before.whole,
+            after.whole,
+            before.held_out,
+            after.held_out,
+            len(self.held_out),
+        )
 
     def sites(self) -> tuple[np.ndarray, np.ndarray]:
         """The features and answers of a sample of the latest build's call sites."""
@@ -113,10 +129,11 @@ class Course:
                 compiles[index] = compiled
             else:
                 self.broken = True
-                self._on_failure(compiled)
+                self._observer.failure(compiled)
         self._previous = (self._base, self._policy)
-        self._policy = network
-        self._adopt(compiles)
+        self._policy, self._explorer = network, None
+        if stale:
+            self._adopt(compiles)
         self.trials_since_measure = 0
         self.labels = self.labels.scaled(self._settings.label_decay)
         self.experience.age(0.7)
@@ -135,8 +152,9 @@ class Course:
 
     def review(self) -> None:
         """Labels the decisions that the last update changed: the two builds are a free trial."""
-        before, policy = self._previous
-        del self._previous
+        if not self._previous:
+            return
+        (before, policy), self._previous = self._previous, None
         if isinstance(policy, Network) and E("REVIEW", 1):
             names = self._base.names
             old = [policy.margins(names, c.decisions.features) > 0 for c in self._base.compiles]
@@ -169,7 +187,6 @@ class Course:
 
     def _adopt(self, compiles: Sequence[Compiled]) -> None:
         self._compiles = compiles
-        self._explorer: Explorer | None = None
         seen = [compiled for compiled in compiles if compiled.module.name not in self.held_out]
         unseen = [compiled for compiled in compiles if compiled.module.name in self.held_out]
         self._base = Build.link(self._pool, seen, self._recipes)

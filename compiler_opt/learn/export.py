@@ -15,6 +15,9 @@ from compiler_opt.policy import directory
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.tflite import TflitePolicy
 
+# What a time budget must leave for one export.
+SECONDS = 2.0
+
 _CHECKED_SITES = 500
 # Closer to zero than this, float32 rounding may decide.
 _TIE = 1e-3

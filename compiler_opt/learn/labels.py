@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from compiler_opt.learn.settings import E
 from compiler_opt.policy.sites import Grain
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.trial import Finding
-from compiler_opt.learn.settings import E
 
 _MAX_SITES_PER_FINDING = 12
 

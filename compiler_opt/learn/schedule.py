@@ -20,7 +20,7 @@ class Schedule:
         self._trials_per_round = trials_per_round
         self._owed = [0.5] * len(courses)
 
-    def next_round(self, compile_seconds: float, measure_all: bool) -> list[Turn]:
+    def next_round(self, compile_seconds: float) -> list[Turn]:
         """Turns that take about `compile_seconds` of one core at most.
 
         Trials go by sqrt(share of the program that they save / their cost). A program is measured
@@ -34,7 +34,7 @@ class Schedule:
             self._owed[index] -= wanted[-1]
         due = [c.trials_since_measure >= self._trials_per_round for c in self._courses]
         costliest = max(range(len(due)), key=lambda index: self._courses[index].cost)
-        if measure_all or due[costliest]:
+        if due[costliest]:
             due = [True] * len(due)
 
         for course, measure in zip(self._courses, due, strict=True):

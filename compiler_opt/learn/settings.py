@@ -2,9 +2,9 @@
 
 import dataclasses
 import math
+import os
 import typing
 from typing import Annotated, Any
-import os
 
 E = lambda k, d: type(d)(os.environ.get(k, d))
 

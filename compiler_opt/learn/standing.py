@@ -25,8 +25,10 @@ class ProgramResult:
 @dataclasses.dataclass(frozen=True)
 class Standing:
     programs: tuple[ProgramResult, ...]
-    round: int
-    compiles: int
+    # When it was measured.
+    seconds: float
+    # What the policy is, if it is the one that training started from.
+    is_start: str | None
 
     @property
     def gain(self) -> float:

@@ -1,9 +1,8 @@
 """`train_locally`'s loop: measure, explore, credit, update, save."""
 
 import concurrent.futures
-import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ from compiler_opt.learn.course import Course
 from compiler_opt.learn.curves import Curves
 from compiler_opt.learn.schedule import Schedule, Turn
 from compiler_opt.learn.settings import Settings
-from compiler_opt.learn.standing import ProgramResult, Standing
+from compiler_opt.learn.standing import Standing
 from compiler_opt.policy import archive, directory
 from compiler_opt.policy.network import Network
 from compiler_opt.rollout.baseline import Baseline
@@ -23,15 +22,10 @@ from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.watch import Budget, Observer
 
 _CHECKPOINT_VERSION = 1
+_REMEDY = "Delete it to start again; saved_policy is not affected."
 _MAX_THREADS = 8
-# Compiles share the cores with the trainer, and the last measure must not be cut off.
-_SAFETY = 1.2
-
-
-@dataclasses.dataclass(frozen=True)
-class _Best:
-    network: Network
-    standing: Standing
+# A build under a new policy may take longer than the last one did.
+_SAFETY = 1.1
 
 
 class Trainer:
@@ -48,205 +42,198 @@ class Trainer:
         self._names = pool.toolchain.features
         self._root = root
         self._checkpoint = root / "checkpoint.npz"
+        self._folder = root / "saved_policy"
         self._settings = settings
         self._seed = seed
         self._budget = budget
         self._observer = observer
-        self._best: _Best | None = None
         self._round = 0
-        self._learning_seconds = 3.0
+        self._learning_seconds = 2.0
+        self.courses: list[Course] = []
+        # Every policy that was measured on all programs, and the one in `saved_policy`.
+        self.candidates: list[Standing] = []
+        self.best: Standing
 
-    def run(self, baseline: Baseline) -> Standing:
-        """Trains until the rounds or the time run out. Returns how `saved_policy` does."""
+    def run(
+        self, baseline: Baseline, stop: Callable[["Trainer"], bool] = lambda _: False
+    ) -> Standing:
+        """Trains until the rounds or the time run out, or `stop` says so."""
+        rounds = self._settings.training.rounds
         with (
             concurrent.futures.ThreadPoolExecutor(_MAX_THREADS) as self._threads,
             self._pool.cancelled_on_error(),
             Curves(self._root) as self._curves,
         ):
             self._start(baseline)
-            rounds = self._settings.training.rounds
-            schedule = Schedule(self._courses, self._trials_per_round())
-            first = True
+            schedule = Schedule(self.courses, self._trials_per_round())
             while rounds is None or self._round < rounds:
-                turns = schedule.next_round(self._spare_compile_seconds(), measure_all=first)
-                if not any(turn.trials for turn in turns):
+                turns = schedule.next_round(self._spare_compile_seconds())
+                if not any(turn.trials for turn in turns) or stop(self):
                     break
-                self._take(turns)
+                self._take(turns, self._agents.network())
                 self._update()
                 self._round += 1
                 self._save_checkpoint()
-                first = False
-            if any(course.seconds_pending for course in self._courses):
-                list(self._threads.map(Course.collect, self._courses))
-                if not first:
+            if any(course.seconds_pending for course in self.courses):
+                list(self._threads.map(Course.collect, self.courses))
+                if self._round:
                     self._update()
-            self._take([Turn(course, measure=True, trials=0) for course in self._courses])
-            self._save_checkpoint()
-        assert self._best
-        return self._best.standing
+                    self._save_checkpoint()
+            self._measure(self._agents.network())
+        return self.best
 
     def _start(self, baseline: Baseline) -> None:
-        remedy = "Delete it to start again; saved_policy is not affected."
-        saved = {}
-        if self._checkpoint.exists():
-            saved = archive.read(self._checkpoint, _CHECKPOINT_VERSION, remedy)
-            if tuple(saved["features"]) != self._names:
-                raise UserError(f"{self._checkpoint} is from a clang with other features. {remedy}")
-            self._round = int(saved["round"])
-            self._observer.say(f"Resuming after round {self._round}.")
+        """Ends with a measured policy in `saved_policy`."""
+        saved = self._read_checkpoint()
+        incumbent = directory.load_network(self._folder)
+        if incumbent:
+            directory.load(self._folder)
+        elif self._folder.exists() and any(self._folder.iterdir()):
+            raise UserError(
+                f"{self._folder} holds another tool's files. Choose a new output folder."
+            )
         self._rng = np.random.default_rng([self._seed, self._round])
-        self._observer.stage("Compiling the baseline")
-        programs = baseline.finish(self._observer.failure)
-        self._courses = [
-            Course(
-                program, self._pool, compiles, self._settings.training, rng, self._observer.failure
+        for program, compiles in baseline.finish():
+            training, [rng] = self._settings.training, self._rng.spawn(1)
+            self.courses.append(
+                Course(program, self._pool, compiles, training, rng, self._observer)
             )
-            for (program, compiles), rng in zip(
-                programs, self._rng.spawn(len(programs)), strict=True
-            )
-        ]
-        del programs
-        self._sites, answers = map(
-            np.concatenate, zip(*(c.sites() for c in self._courses), strict=True)
-        )
+        samples = [course.sites() for course in self.courses]
+        self._sites, answers = map(np.concatenate, zip(*samples, strict=True))
+
         if saved:
             self._anchor = Network.from_arrays(saved, "anchor.")
             self._agents = Agents(Network.from_arrays(saved, "current."), self._settings)
-            for course in self._courses:
+            for course in self.courses:
                 course.restore(saved)
         else:
-            self._begin_afresh(answers)
-        # The policy that is already there stays until one beats it on today's corpus.
-        exported = self._root / "saved_policy"
-        if incumbent := directory.load_network(exported):
-            directory.load(exported)
-            self._take([Turn(course, True, 0) for course in self._courses], incumbent, save=False)
-        else:
-            export.export(self._agents.network(), exported, self._names, self._sites)
-            self._exported = True
+            self._agents = self._first_agents(answers)
+            self._anchor = self._agents.network()
+        # A policy that is already there stays until one beats it on today's corpus.
+        first = incumbent or self._anchor
+        if not incumbent:
+            export.export(first, self._folder, self._names, self._sites)
         self._observer.stage("Training")
+        self._measure(first)
+        if incumbent and not incumbent.same_as(self._anchor) and self.best.gain <= 0:
+            self._measure(self._anchor)
 
-    def _begin_afresh(self, answers: np.ndarray) -> None:
-        settings = self._settings
-        start = None
+    def _first_agents(self, heuristic_answers: np.ndarray) -> Agents:
+        settings, answers = self._settings, heuristic_answers
         if settings.training.warmstart_policy_dir:
-            folder = Path(settings.training.warmstart_policy_dir)
+            folder = Path(settings.training.warmstart_policy_dir).expanduser()
             advise = directory.load(folder).advisor(list(self._names))
-            if not (start := directory.load_network(folder)):
-                answers = np.array(
-                    [advise(site.tobytes()) for site in self._sites.astype(np.int64)]
-                )
-        if start:
-            self._agents = Agents(start, settings)
-        else:
-            self._observer.stage("Cloning")
-            # These trials keep the other cores busy meanwhile.
-            for course in sorted(self._courses, key=lambda course: course.cost)[:3]:
-                if self._spare_compile_seconds() > course.seconds_per_build:
-                    course.explore(1)
-            start = cloning.new_network(self._names, self._sites, settings.network, self._rng)
-            self._agents = Agents(start, settings)
-            cloning.clone(
-                self._agents, self._names, self._sites, answers, settings.cloning, self._rng
-            )
-        self._anchor = self._agents.network()
+            network = directory.load_network(folder)
+            if network and settings.network.layers in (None, network.layers):
+                return Agents(network, settings)
+            answers = np.array([advise(site.tobytes()) for site in self._sites.astype(np.int64)])
+        self._observer.stage("Cloning")
+        # These trials keep the other cores busy meanwhile.
+        for course in sorted(self.courses, key=lambda course: course.cost)[
+            : self._pool.workers + 1
+        ]:
+            if self._spare_compile_seconds() > 2 * course.seconds_per_build:
+                course.explore(1)
+        network = cloning.new_network(self._names, self._sites, settings.network, self._rng)
+        agents = Agents(network, settings)
+        list(cloning.clone(agents, self._names, self._sites, answers, settings.cloning, self._rng))
+        return agents
 
-    def _take(
-        self, turns: Sequence[Turn], network: Network | None = None, save: bool = True
-    ) -> None:
-        """Leaves each program's last trial compiling, so that clang works during the update."""
-        network = network or self._agents.network()
+    def _measure(self, network: Network) -> None:
+        self._take([Turn(course, measure=True, trials=0) for course in self.courses], network)
 
-        def take(turn: Turn) -> None:
+    def _take(self, turns: Sequence[Turn], network: Network) -> None:
+        def begin(turn: Turn) -> None:
             if turn.measure:
                 turn.course.measure(network)
             turn.course.explore(turn.trials)
-            if turn.measure:
-                turn.course.review()
+            turn.course.review()
 
-        list(self._threads.map(take, sorted(turns, key=lambda turn: -turn.course.cost)))
-        self._curves.add(
-            self._round, {f"gain/{t.course.name}": 100 * t.course.gain for t in turns if t.measure}
-        )
-        import sys, time
+        list(self._threads.map(begin, sorted(turns, key=lambda turn: -turn.course.cost)))
+        gains = {
+            f"gain/{turn.course.name}": 100 * turn.course.gain for turn in turns if turn.measure
+        }
+        self._curves.add(self._round, gains)
+        import os
+        import sys
 
-        print(
-            self._round,
-            self._pool.compiles,
-            round(self._budget.elapsed()),
-            [
-                (
-                    t.course.name,
-                    t.trials,
-                    round(100 * t.course.gain, 2) if t.measure else None,
-                    len(t.course.labels),
-                    round(100 * t.course.recent_yield, 1),
-                )
-                for t in turns
-            ],
-            file=sys.stderr,
-        )
+        if os.environ.get("V"):
+            print(
+                self._round,
+                self._pool.compiles,
+                round(self._budget.elapsed()),
+                *[
+                    (t.course.name, t.trials, round(100 * t.course.gain, 2) if t.measure else None)
+                    for t in turns
+                ],
+                file=sys.stderr,
+            )
         if all(turn.measure for turn in turns):
-            self._consider(
-                network, save and not (self._best is None and hasattr(self, "_exported"))
-            )
-        list(self._threads.map(lambda turn: turn.course.collect(min(1, turn.trials)), turns))
+            self._consider(network)
+        # Each program's last trial is left compiling, so that clang works during the update.
+        list(self._threads.map(lambda turn: turn.course.collect(turn.trials > 1), turns))
 
-    def _consider(self, network: Network, save: bool) -> None:
-        results = [
-            ProgramResult(
-                c.name,
-                c.baseline.whole,
-                c.sizes.whole,
-                c.baseline.held_out,
-                c.sizes.held_out,
-                len(c.held_out),
-            )
-            for c in self._courses
-        ]
-        standing = Standing(tuple(results), self._round, self._pool.compiles)
-        broken = any(course.broken for course in self._courses)
-        if not self._best or (not broken and standing.score > self._best.standing.score):
-            if save:
-                export.export(network, self._root / "saved_policy", self._names, self._sites)
-            self._best = _Best(network, standing)
-            self._observer.gain(standing.gain)
-        self._curves.add(
-            self._round,
-            {"gain/mean": 100 * standing.gain, "gain/best": 100 * self._best.standing.gain},
+    def _consider(self, network: Network) -> None:
+        start = (
+            "the warm start"
+            if self._settings.training.warmstart_policy_dir
+            else "the cloned heuristic"
         )
+        standing = Standing(
+            tuple(course.result() for course in self.courses),
+            self._budget.elapsed(),
+            start if network.same_as(self._anchor) else None,
+        )
+        first = not self.candidates
+        self.candidates.append(standing)
+        broken = any(course.broken for course in self.courses)
+        if first or (not broken and standing.score > max(self.best.score, self._bar(standing))):
+            if not first:
+                export.export(network, self._folder, self._names, self._sites)
+            self.best = standing
+            self._observer.gain(standing.gain)
+        scalars = {"gain/mean": 100 * standing.gain, "gain/best": 100 * self.best.gain}
+        self._curves.add(self._round, {**scalars, "work/compiles": self._pool.compiles})
+
+    def _bar(self, standing: Standing) -> float:
+        """A policy that loses to the heuristic does not replace its clone, however slightly."""
+        return -math.inf if standing.is_start or self._settings.training.warmstart_policy_dir else 0
 
     def _update(self) -> None:
         started = self._budget.elapsed()
-        settings = self._settings
         losses = update.update(
-            self._agents,
-            self._anchor,
-            self._courses,
-            self._names,
-            settings.training,
-            settings.ppo,
-            self._rng,
+            self._agents, self._anchor, self.courses, self._names, self._settings, self._rng
         )
         self._learning_seconds = self._budget.elapsed() - started
-        self._curves.add(self._round, {f"loss/{name}": loss for name, loss in losses.items()})
-        labelled = sum(len(course.labels) for course in self._courses)
-        self._curves.add(
-            self._round, {"work/labels": labelled, "work/compiles": self._pool.compiles}
-        )
+        scalars = {f"loss/{name}": loss for name, loss in losses.items()}
+        scalars["work/labels"] = sum(len(course.labels) for course in self.courses)
+        self._curves.add(self._round, scalars)
+
+    def _read_checkpoint(self) -> dict[str, np.ndarray]:
+        if not self._checkpoint.exists():
+            return {}
+        saved = archive.read(self._checkpoint, _CHECKPOINT_VERSION, _REMEDY)
+        if tuple(saved["features"]) != self._names:
+            raise UserError(f"{self._checkpoint} is from a clang with other features. {_REMEDY}")
+        self._round = int(saved["round"])
+        self._observer.say(f"Resuming after round {self._round}.")
+        return saved
 
     def _save_checkpoint(self) -> None:
         arrays = {"round": np.array(self._round), "features": np.array(self._names)}
         arrays |= self._anchor.to_arrays("anchor.") | self._agents.network().to_arrays("current.")
-        for course in self._courses:
+        for course in self.courses:
             arrays |= course.to_arrays()
         archive.write(self._checkpoint, _CHECKPOINT_VERSION, arrays)
 
     def _trials_per_round(self) -> int:
-        return self._settings.training.trials_per_round
+        training = self._settings.training
+        if training.modules_per_round:
+            return math.ceil(training.modules_per_round / sum(c.modules for c in self.courses))
+        return training.trials_per_round
 
     def _spare_compile_seconds(self) -> float:
-        """Core seconds left for exploring, after setting aside the last updates and measure."""
-        seconds = self._budget.remaining() - 2 * self._learning_seconds - 2
-        last_measure = sum(course.seconds_per_build for course in self._courses)
+        """Core seconds left for exploring, after setting aside the last update, measure and export."""
+        seconds = self._budget.remaining() - 2 * self._learning_seconds - export.SECONDS
+        last_measure = sum(course.seconds_per_build for course in self.courses)
         return seconds * self._pool.workers - _SAFETY * last_measure

@@ -7,7 +7,7 @@ import numpy as np
 from compiler_opt.learn.agents import Agents, Batches
 from compiler_opt.learn.course import Course
 from compiler_opt.learn.labels import Labels
-from compiler_opt.learn.settings import PpoSettings, TrainingSettings, E
+from compiler_opt.learn.settings import E, Settings
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.protocol import columns
 
@@ -28,11 +28,11 @@ def update(
     anchor: Network,
     courses: Sequence[Course],
     names: Sequence[str],
-    settings: TrainingSettings,
-    ppo: PpoSettings,
+    all_settings: Settings,
     rng: np.random.Generator,
 ) -> dict[str, float]:
     """Returns the losses. Sites without a label are held to the answers of `anchor`."""
+    settings, ppo = all_settings.training, all_settings.ppo
     inputs = columns(anchor.inputs, names)
     weights = [emphasis(course.baseline.whole, course.gain) for course in courses]
     fresh = Labels.join([c.fresh.scaled(w) for c, w in zip(courses, weights, strict=True)])

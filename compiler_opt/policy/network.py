@@ -35,6 +35,13 @@ class Network:
     def inputs(self) -> Sequence[str]:
         return self.encoding.inputs
 
+    @property
+    def layers(self) -> tuple[int, ...]:
+        return tuple(len(bias) for bias in self.weights[1:-2:2])
+
+    def same_as(self, other: "Network") -> bool:
+        return self.layers == other.layers and all(map(np.array_equal, self.weights, other.weights))
+
     def advisor(self, names: list[str]) -> Advisor:
         wanted = np.array(columns(self.inputs, names))
         return lambda observation: bool(

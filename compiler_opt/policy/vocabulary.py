@@ -11,12 +11,12 @@ from compiler_opt.errors import UserError
 Vocabulary = dict[str, np.ndarray]
 
 
-def quantiles(values: np.ndarray, count: int = 1000) -> np.ndarray:
-    return np.quantile(values, np.linspace(0, 1, count))
-
-
-def from_features(names: Sequence[str], features: np.ndarray) -> Vocabulary:
-    return {name: quantiles(column) for name, column in zip(names, features.T, strict=True)}
+def from_features(names: Sequence[str], features: np.ndarray, count: int = 1000) -> Vocabulary:
+    points = np.linspace(0, 1, count)
+    return {
+        name: np.quantile(column.astype(float), points)
+        for name, column in zip(names, features.T, strict=True)
+    }
 
 
 def write(folder: Path, vocabulary: Vocabulary) -> None:

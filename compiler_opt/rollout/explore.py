@@ -93,12 +93,16 @@ class Explorer:
         base: Build,
         experience: Experience,
         margins: Callable[[np.ndarray], np.ndarray] | None = None,
+        exact: bool = False,
     ) -> None:
+        """`exact` also tries sites that only the finest key tells apart."""
         self._experience = experience
         self._inlined_into = base.graph.inlined_into
         callers, callees, inlined = map(base.column, ("callers", "callees", "inlined"))
         # Many modules hold the same function; one copy of each of its sites is enough.
-        rows = _Groups(base.keys[:, -1] + 3 * callers + 5 * callees + inlined).first
+        rows = _Groups(
+            base.keys[:, Grain.EXACT if exact else Grain.SITE] + 3 * callers + 5 * callees + inlined
+        ).first
         self._callers, self._callees, self._inlined = callers[rows], callees[rows], inlined[rows]
         self._keys = base.keys[rows]
         features = base.features(rows)
@@ -114,6 +118,8 @@ class Explorer:
 
         columns = []
         for level, groups in enumerate(self._groups):
+            if level == Grain.EXACT and not exact:
+                continue
             count = groups.ends - groups.starts
             inline = ~self._inlined[groups.first]
             mean_cost = groups.sum(cost) / count

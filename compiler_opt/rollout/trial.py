@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout import credit
 from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.explore import Flip
 from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Job, Record
+from compiler_opt.rollout.runner import Record
 
 FOR_CREDIT = Record.FEATURES | Record.SYMBOLS
 

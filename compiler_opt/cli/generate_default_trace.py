@@ -1,0 +1,122 @@
+"""Compiles a corpus with the heuristic or a policy, and records every decision."""
+
+import collections
+import contextlib
+import csv
+import io
+import re
+from collections.abc import Callable
+
+import numpy as np
+from absl import flags
+
+from compiler_opt import atomic
+from compiler_opt.clang import sizes
+from compiler_opt.clang.channel import DECISION, DEFAULT
+from compiler_opt.cli import session
+from compiler_opt.cli.command import Command
+from compiler_opt.cli.terminal import Terminal
+from compiler_opt.corpus.corpus import Module
+from compiler_opt.errors import UserError
+from compiler_opt.rollout.deployed import Deployed
+from compiler_opt.rollout.pool import Pool
+from compiler_opt.rollout.runner import Compiled, Job, Record
+
+# Upstream keys examples by function for other problems; for inlining there is one key.
+_KEY = "default"
+
+
+def main() -> None:
+    command = Command("generate_default_trace", __doc__)
+    command.path("data_path", "The corpus.", required=True)
+    command.path("policy_path", "A policy directory. Without one, the heuristic decides.")
+    command.path("output_path", "The trace to write.")
+    command.path("output_performance_path", "A CSV of each module's size without and with it.")
+    command.path("keys_file", "A file that receives the example keys.")
+    text = "The share of the modules to compile, largest first."
+    command.define(flags.DEFINE_float, "sampling_rate", 1, text, lower_bound=0, upper_bound=1)
+    command.define(flags.DEFINE_string, "module_filter", None, "A regex for the start of names.")
+    command.define(flags.DEFINE_string, "key_filter", None, "A regex for the start of keys.")
+    session.define_compiling(command)
+    command.run(_run)
+
+
+def _matcher(options: flags.FlagValues, flag: str) -> Callable[[str], object]:
+    try:
+        return re.compile(options[flag].value or "").match
+    except re.error as error:
+        raise flags.Error(f"--{flag}={options[flag].value} is not a regex: {error}") from None
+
+
+def _choose(modules: list[Module], options: flags.FlagValues) -> list[Module]:
+    wanted = _matcher(options, "module_filter")
+    matching = sorted((m for m in modules if wanted(m.name)), key=lambda m: -m.bitcode_bytes)
+    if not matching:
+        raise UserError(f"--module_filter matches no module. Names look like {modules[0].name}.")
+    if not (count := int(options.sampling_rate * len(matching))):
+        raise UserError(f"--sampling_rate leaves none of the {len(matching)} modules. Raise it.")
+    if not _matcher(options, "key_filter")(_KEY):
+        raise UserError(f"--key_filter does not match {_KEY}, the only key of inlining traces")
+    return matching[:count]
+
+
+def _text_bytes(pool: Pool, compiled: Compiled) -> int:
+    with pool.manager.scratch_folder() as folder:
+        (folder / "module.o").write_bytes(compiled.object)
+        return sizes.measure(pool.manager, pool.toolchain, [folder / "module.o"])[0].text
+
+
+def _run(options: flags.FlagValues) -> None:
+    outcomes: collections.Counter[str] = collections.Counter()
+    table = io.StringIO()
+    examples = 0
+    with contextlib.ExitStack() as stack:
+        terminal = stack.enter_context(Terminal("generate_default_trace"))
+        chosen = session.configure(options, terminal)
+        pool, corpus = stack.enter_context(session.compiling(options, chosen, options.data_path))
+        names = pool.toolchain.features
+        policy = Deployed.load(options.policy_path, names) if options.policy_path else Deployed()
+        modules = _choose(corpus.modules, options)
+        terminal.stage("Compiling")
+        jobs = [policy.job(module, Record.FEATURES | Record.DEFAULTS) for module in modules]
+        results = pool.results(jobs, terminal)
+        baselines = None
+        if options.policy_path:
+            baselines = pool.results([Job(module, None) for module in modules], terminal)
+        if options.output_path:
+            from compiler_opt.learn import trace
+
+            append = stack.enter_context(trace.writer(options.output_path))
+
+        for compiled in results:
+            baseline = next(baselines) if baselines else compiled
+            told = compiled if baseline.ok else baseline
+            outcomes[told.outcome.value] += 1
+            if not told.ok:
+                terminal.failure(told)
+            if not (told.ok and compiled.decisions):
+                continue
+            examples += 1
+            before = after = 0
+            if baselines or options.output_performance_path:
+                before, after = _text_bytes(pool, baseline), _text_bytes(pool, compiled)
+                csv.writer(table, lineterminator="\n").writerow(
+                    [told.module.name, _KEY, before, after]
+                )
+            if options.output_path:
+                decisions = compiled.decisions
+                reward = np.full(len(decisions), 1 - (after + 0.01) / (before + 0.01))
+                answers = {DEFAULT: decisions.defaults, DECISION: decisions.inlined}
+                features = dict(zip(names, decisions.features.T, strict=True))
+                append({**features, **answers, trace.REWARD: reward})
+
+        counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
+        if not examples:
+            raise UserError(f"no module of {corpus.path} gave a decision: {counts}")
+    if options.output_performance_path:
+        atomic.write(options.output_performance_path, table.getvalue())
+    if options.keys_file:
+        atomic.write(options.keys_file, f"{_KEY}\n")
+    print(f"{len(modules)} modules: {counts}")
+    if options.output_path:
+        print(f"Wrote {examples} examples to {options.output_path}")

@@ -1,0 +1,48 @@
+"""Trains a policy to repeat the decisions of a trace: a warm start for train_locally."""
+
+import numpy as np
+from absl import flags
+
+from compiler_opt import atomic
+from compiler_opt.cli import session
+from compiler_opt.cli.command import Command
+from compiler_opt.cli.terminal import Terminal
+
+
+def main() -> None:
+    command = Command("train_bc", __doc__)
+    session.define_root_dir(command)
+    command.define(flags.DEFINE_multi_string, "data_path", [], "Traces, or globs.", required=True)
+    session.define_gin(command)
+    session.define_budget(command, default="none")
+    command.run(_run)
+
+
+def _run(options: flags.FlagValues) -> None:
+    budget = session.budget(options, bounded_otherwise=True)
+    with Terminal("train_bc") as terminal:
+        settings = session.configure(options, terminal).learning
+        terminal.count_down(budget)
+        terminal.stage("Reading the trace")
+        from compiler_opt.learn import cloning, export, trace
+        from compiler_opt.learn.agents import Agents
+        from compiler_opt.learn.curves import Curves
+
+        data = trace.read(options.data_path)
+        rng = np.random.default_rng(options.seed)
+        agents = Agents(
+            cloning.new_network(data.names, data.features, settings.network, rng), settings
+        )
+        folder = options.root_dir / "saved_policy"
+        terminal.stage("Cloning")
+        with atomic.exclusive(options.root_dir), Curves(options.root_dir) as curves:
+            examples = (data.names, data.features, data.decisions)
+            for stage in cloning.clone(agents, *examples, settings.cloning, rng):
+                curves.add(
+                    stage.step, {"loss/cloning": stage.loss, "agreement": 100 * stage.agreement}
+                )
+                terminal.advance(stage.step, settings.cloning.steps)
+                if budget.remaining() < export.SECONDS:
+                    break
+            export.export(agents.network(), folder, data.names, data.features)
+    print(f"{folder} repeats {stage.agreement:.2%} of the {len(data.decisions):,} decisions.")

@@ -1,0 +1,56 @@
+"""Trains a policy that makes the programs of a corpus link smaller. Repeat it to resume."""
+
+from pathlib import Path
+
+from absl import flags
+
+from compiler_opt import atomic
+from compiler_opt.cli import session
+from compiler_opt.cli.command import Command
+from compiler_opt.cli.evaluate import change
+from compiler_opt.cli.terminal import Terminal
+from compiler_opt.learn.standing import Standing
+from compiler_opt.rollout.baseline import Baseline
+
+
+def main() -> None:
+    command = Command("train_locally", __doc__)
+    session.define_root_dir(command)
+    command.path("data_path", "The corpus.", required=True)
+    session.define_compiling(command)
+    session.define_budget(command, default="10m, or none if gin sets the rounds")
+    command.run(_run)
+
+
+def _run(options: flags.FlagValues) -> None:
+    with Terminal("train_locally") as terminal:
+        chosen = session.configure(options, terminal)
+        budget = session.budget(options, chosen.learning.training.rounds is not None)
+        terminal.count_down(budget)
+        with (
+            session.compiling(options, chosen, options.data_path) as (pool, corpus),
+            atomic.exclusive(options.root_dir),
+        ):
+            baseline = Baseline(pool, corpus, budget, terminal)
+            from compiler_opt.learn.trainer import Trainer
+
+            trainer = Trainer(
+                pool, options.root_dir, chosen.learning, options.seed, budget, terminal
+            )
+            standing = trainer.run(baseline)
+    _print_standing(standing, options.root_dir / "saved_policy")
+
+
+def _print_standing(standing: Standing, folder: Path) -> None:
+    print("Linked size with the heuristic -> with the policy:")
+    for program in standing.programs:
+        print(f"  {program.name}: {change(program.baseline_bytes, program.policy_bytes)}")
+        if program.held_out_modules:
+            sizes = change(program.held_out_baseline_bytes, program.held_out_policy_bytes)
+            print(f"    {program.held_out_modules} held-out modules, linked alone: {sizes}")
+    if not any(program.held_out_modules for program in standing.programs):
+        print("No module was held out, so this says nothing about other code.")
+    if standing.is_start:
+        print(f"Nothing beat the starting policy, so {folder} is {standing.is_start}.")
+    else:
+        print(f"{folder} is the best policy found.")

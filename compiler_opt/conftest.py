@@ -1,0 +1,55 @@
+"""Fixtures that many tests share: a small real corpus, a pool, a trace and a policy."""
+
+import hypothesis
+import pytest
+
+from compiler_opt.clang.toolchain import ToolPaths, discover
+from compiler_opt.corpus.corpus import load
+from compiler_opt.process.cancellation import CancellationManager
+from compiler_opt.rollout.pool import Pool
+from compiler_opt.testing import commands, policies, projects
+
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture
+def manager():
+    with CancellationManager(timeout=60) as manager:
+        yield manager
+
+
+@pytest.fixture(scope="session")
+def toolchain():
+    with CancellationManager() as manager:
+        return discover(manager, ToolPaths())
+
+
+@pytest.fixture(scope="session")
+def pool(toolchain):
+    with CancellationManager() as manager, Pool(manager, toolchain, 2, 60) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="session")
+def corpus_dir(tmp_path_factory):
+    """Three C++ modules in which inlining more than the heuristic does saves bytes. Read-only."""
+    return projects.corpus(tmp_path_factory.mktemp("project"))
+
+
+@pytest.fixture(scope="session")
+def corpus(corpus_dir):
+    return load(corpus_dir)
+
+
+@pytest.fixture(scope="session")
+def trace_file(corpus_dir, tmp_path_factory):
+    path = tmp_path_factory.mktemp("trace") / "trace"
+    commands.succeed("generate_default_trace", data_path=corpus_dir, output_path=path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def policy_dir(toolchain, tmp_path_factory):
+    """An exported policy that inlines what the heuristic does, and also a callee's only call."""
+    return policies.export_eager(tmp_path_factory.mktemp("policy") / "policy", toolchain.features)

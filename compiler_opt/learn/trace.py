@@ -1,0 +1,121 @@
+"""Traces in ml-compiler-opt's format: a TFRecord file with one SequenceExample per module."""
+
+import contextlib
+import dataclasses
+import glob
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from compiler_opt import atomic
+from compiler_opt.clang.channel import DECISION, DEFAULT
+from compiler_opt.errors import UserError
+from compiler_opt.learn.backend import quietly, tf
+
+REWARD = "reward"
+# More decisions than this add nothing to quantiles or cloning, so readers keep a random sample.
+MAX_DECISIONS = 1_000_000
+
+_REMEDY = "Run generate_default_trace again."
+
+
+@dataclasses.dataclass(frozen=True)
+class Trace:
+    names: tuple[str, ...]
+    features: np.ndarray
+    decisions: np.ndarray
+    # The heuristic's answers, if the trace has them.
+    defaults: np.ndarray | None
+
+
+@contextlib.contextmanager
+def writer(path: Path) -> Iterator[Callable[[Mapping[str, np.ndarray]], None]]:
+    """Yields a function that appends one module, given a value per decision for each key."""
+    with atomic.new_file(path) as partial:
+        try:
+            with tf.io.TFRecordWriter(str(partial)) as records:
+                yield lambda columns: records.write(_serialize(columns))
+        except tf.errors.OpError as error:
+            raise UserError(f"cannot write {path}: {error.message}") from None
+
+
+def _serialize(columns: Mapping[str, np.ndarray]) -> bytes:
+    example = tf.train.SequenceExample()
+    for name, values in columns.items():
+        # Serialized lists concatenate, so each distinct value is encoded only once.
+        distinct, positions = np.unique(values, return_inverse=True)
+        encoded = np.array([_one_value(value) for value in distinct.tolist()], object)
+        example.feature_lists.feature_list[name].ParseFromString(b"".join(encoded[positions]))
+    return example.SerializeToString(deterministic=True)
+
+
+def _one_value(value: float) -> bytes:
+    entry = tf.train.FeatureList()
+    feature = entry.feature.add()
+    if isinstance(value, float):
+        feature.float_list.value.append(value)
+    else:
+        feature.int64_list.value.append(int(value))
+    return entry.SerializeToString()
+
+
+def read(patterns: Sequence[str]) -> Trace:
+    """Reads files or globs. Keys that are not one integer per decision are left out."""
+    rng = np.random.default_rng(0)
+    keys: list[str] = []
+    tables: list[np.ndarray] = []
+    held, share = 0, 1.0
+    for path in _expand(patterns):
+        for table in _tables(path, keys):
+            tables.append(table[rng.random(len(table)) < share])
+            held += len(tables[-1])
+            if held > MAX_DECISIONS:
+                tables = [table[rng.random(len(table)) < 0.5] for table in tables]
+                held, share = sum(map(len, tables)), share / 2
+    if not held:
+        raise UserError(f"{', '.join(patterns)}: the trace has no decisions. {_REMEDY}")
+    table = np.concatenate(tables)
+    names = tuple(key for key in keys if key not in (DECISION, DEFAULT))
+    defaults = table[:, keys.index(DEFAULT)] != 0 if DEFAULT in keys else None
+    features = table[:, [keys.index(name) for name in names]]
+    return Trace(names, features, table[:, keys.index(DECISION)] != 0, defaults)
+
+
+def _expand(patterns: Sequence[str]) -> list[Path]:
+    paths = []
+    for pattern in (str(Path(pattern).expanduser()) for pattern in patterns):
+        matches = [pattern] if Path(pattern).exists() else sorted(glob.glob(pattern))  # noqa: PTH207
+        if not matches:
+            raise UserError(f"there is no trace {pattern}. Make one with generate_default_trace.")
+        paths += map(Path, matches)
+    for path in paths:
+        if path.is_dir():
+            raise UserError(f"{path} is a folder. Give the file that generate_default_trace wrote.")
+    return paths
+
+
+def _tables(path: Path, keys: list[str]) -> Iterator[np.ndarray]:
+    """A table per record, with a column per key. The first record fills in `keys`."""
+    with quietly():
+        records = tf.compat.v1.io.tf_record_iterator(str(path))
+    try:
+        for record in records:
+            if not keys:
+                lists = tf.train.SequenceExample.FromString(record).feature_lists.feature_list
+                keys += sorted(
+                    key
+                    for key, entries in lists.items()
+                    if entries.feature and len(entries.feature[0].int64_list.value) == 1
+                )
+                if DECISION not in keys:
+                    raise UserError(f"{path} is not an inlining trace: it has no {DECISION}")
+            spec = {key: tf.io.FixedLenSequenceFeature((), tf.int64) for key in keys}
+            _, columns = tf.io.parse_single_sequence_example(record, sequence_features=spec)
+            yield np.stack([columns[key].numpy() for key in keys], axis=1).astype(np.int32)
+    except (tf.errors.DataLossError, DecodeError):
+        raise UserError(f"{path} is cut short, or is not a trace. {_REMEDY}") from None
+    except (tf.errors.OpError, ValueError) as error:
+        cause = str(getattr(error, "message", error)).rpartition("}} ")[2]
+        raise UserError(f"cannot read {path}: {cause}") from None

@@ -1,0 +1,1 @@
+"""Support for the tests. It stays out of the wheel."""

@@ -1,0 +1,53 @@
+"""Runs commands as a user does."""
+
+import subprocess
+import sys
+
+
+def line(name, *arguments, **flags):
+    """`name` is a console script, or `compiler-opt` and a subcommand."""
+    module, *subcommand = name.replace("compiler-opt", "front_door").split()
+    start = [sys.executable, "-c", f"from compiler_opt.cli.{module} import main; main()"]
+    for flag, values in flags.items():
+        values = values if isinstance(values, list) else [values]
+        arguments += tuple(f"--{flag}={value}" for value in values)
+    return [*start, *subcommand, *map(str, arguments)]
+
+
+def run(name, *arguments, cwd=None, **flags):
+    finished = subprocess.run(
+        line(name, *arguments, **flags), cwd=cwd, capture_output=True, text=True, timeout=300
+    )
+    assert "Traceback" not in finished.stderr, finished.stderr
+    return finished
+
+
+def succeed(name, *arguments, **flags):
+    finished = run(name, *arguments, **flags)
+    assert finished.returncode == 0, finished.stderr
+    return finished
+
+
+def fail(name, *arguments, **flags):
+    """Returns the error message."""
+    finished = run(name, *arguments, **flags)
+    assert finished.returncode != 0 and "error: " in finished.stderr, finished.stderr
+    return finished.stderr
+
+
+class Silent:
+    """An observer that keeps what it is told."""
+
+    def __init__(self):
+        self.gains, self.failures, self.messages = [], [], []
+        self.gain, self.failure, self.say = (
+            self.gains.append,
+            self.failures.append,
+            self.messages.append,
+        )
+
+    def stage(self, name):
+        pass
+
+    def advance(self, done, total):
+        pass
