@@ -10,7 +10,7 @@ from compiler_opt import atomic
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
-from compiler_opt.report.evaluate import evaluate
+from compiler_opt.report.evaluate import Background, evaluate
 from compiler_opt.rollout.deployed import Deployed
 
 
@@ -48,5 +48,7 @@ def _run(options: flags.FlagValues) -> None:
         with session.compiling(options, chosen, options.data_path) as (pool, corpus):
             policy = Deployed.load(options.policy_path, pool.toolchain.features)
             with atomic.exclusive(options.output_dir):
-                report = evaluate(pool, corpus, policy, options.output_dir, terminal)
+                background = Background(options.policy_path)
+                report = evaluate(pool, corpus, policy, options.output_dir, terminal, background)
     print_report(report)
+    print(f"Report: {options.output_dir / 'report.html'}")

@@ -1,0 +1,127 @@
+"""Where two sets of linked images differ: by section, and by function."""
+
+import collections
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+
+from compiler_opt.clang.image import symbol_id
+from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.process.cancellation import CancellationManager
+
+_NM_FLAGS = ("--print-size", "--no-sort", "--defined-only", "--demangle")
+_FUNCTION = re.compile(rb"([0-9a-f]+) (0*[1-9a-f][0-9a-f]*) [tTW] (.+)")
+
+
+class Function(NamedTuple):
+    name: str
+    # How many other functions share code with it, on either side. The sizes cover them all.
+    folded_with: int
+    baseline_bytes: int
+    policy_bytes: int
+
+
+def growth(row: dict[str, Any]) -> int:
+    return row["policy_bytes"] - row["baseline_bytes"]
+
+
+def extremes(rows: Sequence[dict[str, Any]], count: int) -> dict[str, list[dict[str, Any]]]:
+    """The `count` rows that shrank most and those that grew most, the largest change first."""
+    ranked = sorted(rows, key=lambda row: (-abs(growth(row)), row["name"]))
+    return {
+        "shrank": [row for row in ranked if growth(row) < 0][:count],
+        "grew": [row for row in ranked if growth(row) > 0][:count],
+    }
+
+
+def sections(images: Sequence[Path]) -> collections.Counter[str]:
+    """Bytes by name, for the ELF sections that llvm-size counts as text or data."""
+    found: collections.Counter[str] = collections.Counter()
+    for image in images:
+        with image.open("rb") as stream:
+            if stream.read(4) != b"\x7fELF":
+                continue
+            for section in ELFFile(stream).iter_sections():
+                flags = section["sh_flags"]
+                is_bss = section["sh_type"] == "SHT_NOBITS" and flags & SH_FLAGS.SHF_WRITE
+                if flags & SH_FLAGS.SHF_ALLOC and not is_bss:
+                    found[section.name] += section["sh_size"]
+    return +found
+
+
+def functions(
+    manager: CancellationManager,
+    toolchain: Toolchain,
+    baseline: Sequence[Path],
+    policy: Sequence[Path],
+    count: int,
+) -> list[Function]:
+    """The `count` functions whose code shrank most, and the `count` whose code grew most.
+
+    Functions that share an address on either side make one entry. Its bytes then count once, and
+    no function seems to grow only because the one that it was folded into is gone.
+    """
+    with manager.scratch_folder() as folder:
+        # A large program has gigabytes of demangled names, so they stay on disk.
+        tables = [folder / str(number) for number in range(len(baseline) + len(policy))]
+        for image, table in zip([*baseline, *policy], tables, strict=True):
+            command: list[str | Path] = [toolchain.llvm_nm, *_NM_FLAGS, image]
+            with table.open("wb") as stream, manager.start(command, stdout=stream) as process:
+                process.wait()
+        rows = np.fromiter(
+            ((*numbers, symbol_id(name)) for *numbers, name in _symbols(tables)), (np.int64, 4)
+        )
+        if not len(rows):
+            return []
+        images, _, sizes, ids = rows.T
+        _, names = np.unique(ids, return_inverse=True)
+        _, first, places = np.unique(rows[:, :2], axis=0, return_index=True, return_inverse=True)
+        groups = connected(names, places)
+        totals = np.zeros((groups.max() + 1, 2), np.int64)
+        sides = (images[first] >= len(baseline)).astype(int)
+        np.add.at(totals, (groups[first], sides), sizes[first])
+        change = totals[:, 1] - totals[:, 0]
+        order = np.argsort(change, kind="stable")
+        members: dict[int, dict[bytes, int]] = {
+            group: {} for group in [*order[:count], *order[-count:]] if change[group]
+        }
+        for group, (_, _, size, name) in zip(groups, _symbols(tables), strict=True):
+            if group in members:
+                members[group][name] = max(size, members[group].get(name, 0))
+    return [
+        Function(_title(found), len(found) - 1, *totals[group].tolist())
+        for group, found in members.items()
+    ]
+
+
+def connected(names: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Labels each row with the lowest name that it reaches through shared names and places."""
+    labels = names
+    while True:
+        before = labels
+        for keys in (places, names):
+            lowest = np.full(keys.max() + 1, names.max())
+            np.minimum.at(lowest, keys, labels)
+            labels = lowest[keys]
+        if np.array_equal(before, labels):
+            return labels
+
+
+def _symbols(tables: Sequence[Path]) -> Iterator[tuple[int, int, int, bytes]]:
+    """Each function's image, address, size and name."""
+    for number, table in enumerate(tables):
+        with table.open("rb") as lines:
+            for match in filter(None, map(_FUNCTION.match, lines)):
+                # A kernel's addresses have the top bit set, which int64 cannot hold.
+                yield number, int(match[1], 16) % 2**63, int(match[2], 16), match[3]
+
+
+def _title(sizes: dict[bytes, int]) -> str:
+    """The largest function of a group, and among equals the easiest to read."""
+    name = min(sizes, key=lambda name: (-sizes[name], len(name), name))
+    return name.decode(errors="backslashreplace")

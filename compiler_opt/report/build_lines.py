@@ -1,0 +1,39 @@
+"""The line that puts a policy into a build, for each build system."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+_LAUNCHER = "compiler-opt-cc"
+
+
+def build_lines(policy_path: Path, clang: Path) -> dict[str, str]:
+    """A shell command each for CMake, Make and Meson."""
+    # Absolute, because builds run the compiler from folders of their own.
+    launcher = [_LAUNCHER, f"--policy_path={policy_path.absolute()}"]
+    cmake_list = ";".join(word.replace(";", r"\;") for word in launcher)
+    cmake = dict.fromkeys(
+        ["-DCMAKE_C_COMPILER_LAUNCHER", "-DCMAKE_CXX_COMPILER_LAUNCHER"], cmake_list
+    )
+    sibling = clang.with_name(clang.name.replace("clang", "clang++", 1))
+    has_sibling = sibling != clang and sibling.exists()
+    cxx = [_short(sibling)] if has_sibling else [_short(clang), "--driver-mode=g++"]
+    # Quoted twice: Make and Meson split these values again.
+    compilers = {
+        "CC": shlex.join([*launcher, _short(clang)]),
+        "CXX": shlex.join([*launcher, *cxx]),
+    }
+    make = {name: value.replace("$", "$$") for name, value in compilers.items()}
+    return {
+        "CMake": f"cmake -B build {_assignments(cmake)}",
+        "Make": f"make {_assignments(make)}",
+        "Meson": f"{_assignments(compilers)} meson setup build",
+    }
+
+
+def _assignments(values: dict[str, str]) -> str:
+    return " ".join(f"{name}={shlex.quote(value)}" for name, value in values.items())
+
+
+def _short(program: Path) -> str:
+    return program.name if shutil.which(program.name) == str(program) else str(program)

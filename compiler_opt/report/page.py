@@ -1,0 +1,78 @@
+"""`report.html`: a report as one page that needs no other file."""
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from compiler_opt.report import breakdown
+
+# The page stays short on any corpus; report.json has the rest.
+_ROWS_EACH_WAY = 10
+_FAILURES = 50
+
+
+def render(report: dict[str, Any]) -> bytes:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": "{:,}".format, "signed": _signed, "growth": breakdown.growth}
+    modules = report["modules"]
+    measured = [module for module in modules if module["baseline_bytes"] is not None]
+    failed = [module for module in modules if "problem" in module]
+    functions = [row for rows in report["functions"].values() for row in rows]
+    programs = [
+        {**program, **{f"{s}_bytes": program[s]["linked_bytes"] for s in ("baseline", "policy")}}
+        for program in report["programs"]
+    ]
+    text = environment.get_template("page.html.jinja").render(
+        report=report,
+        programs=programs,
+        modules=breakdown.extremes(measured, _ROWS_EACH_WAY),
+        functions=breakdown.extremes(functions, _ROWS_EACH_WAY),
+        outcomes=collections.Counter(module["outcome"] for module in modules).most_common(),
+        failures=failed[:_FAILURES],
+        failure_count=len(failed),
+        curve=_curve(report["history"]) if report["history"] else None,
+    )
+    # File names need not be UTF-8.
+    return text.encode(errors="backslashreplace")
+
+
+def _signed(value: float, form: str = ",") -> str:
+    return f"{value:+{form}}".replace("-", "\N{MINUS SIGN}") if value else "0"
+
+
+def _curve(history: Sequence[dict[str, float]]) -> dict[str, Any]:
+    """A staircase and its ticks, in percent of the plot, so that it fits any width."""
+    seconds, gains = np.array([(0, 0), *sorted((p["seconds"], p["gain"]) for p in history)]).T
+    unit, length = ("h", 3600) if seconds[-1] > 10800 else ("min", 60)
+    if seconds[-1] < 180:
+        unit, length = "s", 1
+    xs, x_ticks = _axis(seconds / length)
+    ys, y_ticks = _axis(gains * 100)
+    steps = "".join(f"H{x:.2f}V{100 - y:.2f}" for x, y in zip(xs, ys, strict=True))
+    return {
+        "path": f"M0 {100 - ys[0]:.2f}{steps}",
+        "zero": round(100 - ys[0], 2),
+        "end": (round(xs[-1], 2), round(100 - ys[-1], 2)),
+        "x_ticks": [(at, f"{value:g} {unit}") for at, value in x_ticks],
+        "y_ticks": [(100 - at, f"{value:g}%") for at, value in y_ticks],
+        "summary": f"{gains[-1]:.2%} after {seconds[-1] / length:.3g} {unit}",
+    }
+
+
+def _axis(values: np.ndarray) -> tuple[np.ndarray, list[tuple[float, float]]]:
+    """Each value's position from 0 to 100, and each tick's position and value."""
+    from matplotlib.ticker import MaxNLocator  # Slow to import, and most pages have no curve.
+
+    high = values.max() if np.ptp(values) else 1
+    ticks = np.array(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(values.min(), high))
+    positions = np.linspace(0, 100, len(ticks)).round(2)
+    return np.interp(values, ticks, positions), list(zip(positions, ticks, strict=True))
