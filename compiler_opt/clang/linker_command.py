@@ -1,0 +1,135 @@
+"""Turns a link command into the linker's own arguments, less those that would write elsewhere."""
+
+import dataclasses
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from compiler_opt.clang.driver_command import DriverCommand
+from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
+
+_LINKER = re.compile(r"(.+-)?ld(\.\w+)?(-\d+)?")
+_DRIVER = re.compile(r"(.+-)?(clang|clang\+\+|gcc|g\+\+|cc|c\+\+)(-[\d.]+)?")
+
+# Options go by their names without dashes, because linkers take one dash or two.
+# These write other files, hide the symbols that credit needs, or serve LTO or a debugger.
+_DROPPED_WITH_VALUE = frozenset(
+    {
+        *("Map", "dependency-file", "out-implib", "reproduce", "why-extract", "oformat"),
+        *("print-archive-stats", "print-symbol-order", "print-symbol-counts", "time-trace-file"),
+        *("retain-symbols-file", "plugin", "plugin-opt", "opt-remarks-filename"),
+        *("thinlto-cache-dir", "thinlto-cache-policy", "thinlto-jobs"),
+    }
+)
+_DROPPED = re.compile(
+    r"s|strip-all|x|discard-all|M|print-map|cref|stats|time-trace|save-temps|gdb-index|fuse-ld"
+    r"|debug-names|print-(gc|icf)-sections|separate-debug-file|threads|(thin)?lto-.*"
+)
+# The argument after one of these is no input, even if a file has that name.
+_NAMING = frozenset(
+    {
+        *("soname", "h", "rpath", "rpath-link", "dynamic-linker", "exclude-libs", "f", "F"),
+        *("m", "z", "e", "entry", "u", "undefined", "y", "wrap", "defsym", "mllvm"),
+    }
+)
+_JOINED = {"L": "-L", "library-path": "-L", "l": "-l", "library": "-l"}
+
+
+@dataclasses.dataclass(frozen=True)
+class LinkerCommand:
+    linker: str
+    arguments: tuple[str, ...]
+    """`-l` and `-L` are joined to their values."""
+    output: str
+
+    def inputs(self) -> Iterator[tuple[str, bool]]:
+        """Each argument, and whether it can name a file that the linker reads."""
+        for before, argument in zip(("", *self.arguments), self.arguments, strict=False):
+            yield argument, option_name(before) not in _NAMING
+
+
+def option_name(argument: str) -> str:
+    """`--icf=safe` gives "icf". What is no option gives the empty string."""
+    return argument.lstrip("-").partition("=")[0] if argument.startswith("-") else ""
+
+
+def is_linker(program: str) -> bool:
+    return bool(_LINKER.fullmatch(Path(program).name))
+
+
+def is_driver(program: str) -> bool:
+    return bool(_DRIVER.fullmatch(Path(program).name))
+
+
+def is_lld(manager: CancellationManager, linker: str) -> bool:
+    return b"LLD" in manager.run([linker, "--version"])
+
+
+def resolve(manager: CancellationManager, command: DriverCommand) -> LinkerCommand:
+    """Asks the compiler what it would run, unless `command` runs the linker itself.
+
+    The inputs need not exist, and sources stay in place of their objects. Raises `ProcessFailed`.
+    """
+    linker, arguments = command.compiler, command.arguments
+    if not is_linker(linker):
+        linker, *arguments = _job(manager, command)
+    if Path(linker).name == "collect2":  # gcc's wrapper, which works only under gcc.
+        chosen = [f"ld.{a.partition('=')[2]}" for a in arguments if option_name(a) == "fuse-ld"]
+        linker = _ask(manager, command, [f"-print-prog-name={['ld', *chosen][-1]}"]).strip()
+    located = shutil.which(str(Path(command.directory, linker)) if "/" in linker else linker)
+    if not located:
+        raise ProcessFailed(f"cannot find the linker {linker}")
+    return _without_outputs(located, arguments)
+
+
+def _job(manager: CancellationManager, command: DriverCommand) -> list[str]:
+    arguments: list[str] = []
+    for word in command.arguments:
+        # The driver would compile a source, and leave out an input that is not built yet.
+        is_input = word in command.sources or re.fullmatch(r"[^-].*\.(o|obj|a|so[.\d]*)", word)
+        if is_input and arguments[-1:] not in (["-o"], ["-Xlinker"], ["-T"], ["-l"]):
+            arguments.append("-Xlinker")
+        arguments.append(word)
+    printed = _ask(manager, command, ["-###", *arguments]).splitlines()
+    jobs = [shlex.split(line.replace("\\$", "$")) for line in printed if line.startswith(" ")]
+    links = [job for job in jobs if job and (is_linker(job[0]) or job[0].endswith("/collect2"))]
+    if not links and jobs and is_driver(jobs[-1][0]) and jobs[-1][0] != command.compiler:
+        # For some bare-metal targets, clang leaves the link to gcc.
+        return _job(manager, DriverCommand(jobs[-1], command.directory))
+    if not links:
+        raise ProcessFailed(f"{command.compiler} would run no linker for this command")
+    return links[-1]
+
+
+def _ask(manager: CancellationManager, command: DriverCommand, arguments: Sequence[str]) -> str:
+    query = [command.compiler, *arguments]
+    where = {"cwd": command.directory, "env": command.environment}
+    try:
+        answer = manager.run(query, None, stderr=subprocess.STDOUT, **where)
+    except ProcessFailed:
+        manager.run(query, None, **where)  # Fails again, now with the compiler's message.
+        raise
+    return answer.decode(errors="surrogateescape")
+
+
+def _without_outputs(linker: str, arguments: Sequence[str]) -> LinkerCommand:
+    kept, output = [], "a.out"
+    rest = iter(arguments)
+    for argument in rest:
+        name = option_name(argument)
+        if name in ("o", "output", *_JOINED, *_DROPPED_WITH_VALUE):
+            value = argument.partition("=")[2] if "=" in argument else next(rest, "")
+            if name in _JOINED:
+                kept.append(_JOINED[name] + value)
+            elif name in ("o", "output"):
+                output = value
+        elif argument.startswith("-o") and not name.startswith(("omagic", "orphan-", "opt")):
+            output = argument[2:]
+        elif name == "threads" and "=" not in argument and "lld" in Path(linker).name:
+            next(rest, None)
+        elif not _DROPPED.fullmatch(name):
+            kept.append(argument)
+    return LinkerCommand(linker, tuple(kept), output)
