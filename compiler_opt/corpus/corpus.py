@@ -6,9 +6,10 @@ import re
 import types
 from pathlib import Path, PurePosixPath
 
-from compiler_opt.clang.link import Recipe
+from compiler_opt.clang.recipe import Recipe
 from compiler_opt.corpus.description import FILE_NAME, Description
 from compiler_opt.corpus.flag_edits import FlagEdits, without_side_outputs
+from compiler_opt.corpus.link_plan import Plan
 from compiler_opt.errors import UserError
 
 _VERSION_SAMPLES = 20
@@ -98,8 +99,11 @@ class Corpus:
         return max(majors, default=None)
 
 
-def load(path: Path, edits: FlagEdits | None = None) -> Corpus:
-    """Reads a corpus. Each subfolder with a description of its own is a separate program."""
+def load(path: Path, edits: FlagEdits | None = None, links: bool = True) -> Corpus:
+    """Reads a corpus. Each subfolder with a description of its own is a separate program.
+
+    With `links`, a `links.json` beside a description divides its modules by the build's links.
+    """
     path = path.resolve()
     description = Description.read(path)
     if description.global_command_override in ([], ["<UNSPECIFIED>"]):
@@ -114,7 +118,7 @@ def load(path: Path, edits: FlagEdits | None = None) -> Corpus:
     def owner(folder: PurePosixPath) -> str:
         if folder not in owners:
             if not folder.name:
-                owners[folder] = path.name
+                owners[folder] = ""
             elif (path / folder / FILE_NAME).is_file():
                 owners[folder] = str(folder)
             else:
@@ -128,10 +132,25 @@ def load(path: Path, edits: FlagEdits | None = None) -> Corpus:
         size = bitcode.stat().st_size if bitcode.is_file() else 0
         module = Module(name, bitcode, size, shared, edits or FlagEdits())
         programs.setdefault(owner(PurePosixPath(name).parent), []).append(module)
-    return Corpus(
-        path,
-        tuple(
-            Program(name, tuple(sorted(modules, key=lambda module: module.object_name)))
-            for name, modules in sorted(programs.items())
-        ),
-    )
+    divided = []
+    for part, modules in sorted(programs.items()):
+        modules.sort(key=lambda module: module.object_name)
+        prefix = f"{part}/" if part else ""
+        plan = Plan.read(path / part, {m.name for m in modules}, prefix) if links else Plan()
+        divided += _divide(modules, plan, part or path.name, prefix)
+    return Corpus(path, tuple(divided))
+
+
+def _divide(modules: list[Module], plan: Plan, name: str, prefix: str) -> list[Program]:
+    """A program for each group of links, and one of the modules that are left."""
+    programs = []
+    taken = set(plan.skipped_modules)
+    for recipes in plan.groups():
+        names = {module for recipe in recipes for module in recipe.modules}
+        taken |= names
+        more = f" and {len(recipes) - 1} more" if len(recipes) > 1 else ""
+        if linked := tuple(module for module in modules if module.name in names):
+            programs.append(Program(prefix + recipes[-1].name + more, linked, recipes))
+    if rest := tuple(module for module in modules if module.name not in taken):
+        programs.append(Program(f"{prefix}other modules" if programs else name, rest))
+    return programs

@@ -1,0 +1,116 @@
+"""Finds the bytes that a build leaves on the table, which a flag saves without any policy."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from compiler_opt.clang import link, linker_command, sizes
+from compiler_opt.clang.recipe import Recipe
+from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.corpus.corpus import Corpus
+from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
+
+
+@dataclasses.dataclass(frozen=True)
+class Saving:
+    add: str
+    """The flags, as a compiler takes them."""
+    to: Literal["compile", "link"]
+    reason: str
+    bytes: int | None = None
+    """On top of the savings before it in the list. None where it was not measured."""
+
+    def __str__(self) -> str:
+        amount = "" if self.bytes is None else f" to save {self.bytes:,} bytes"
+        return f"Add {self.add} to the {self.to} flags{amount}: {self.reason}."
+
+
+def find(
+    corpus: Corpus, manager: CancellationManager, toolchain: Toolchain, objects: Mapping[str, bytes]
+) -> list[Saving]:
+    """Link flags are measured by linking `objects`, the baseline's by module name, once more.
+
+    Where `objects` lacks a module, they are pointed out without a size.
+    """
+    recipes = [recipe for program in corpus.programs for recipe in program.links]
+    return _compile_savings(corpus) + _link_savings(recipes, manager, toolchain, objects)
+
+
+def _compile_savings(corpus: Corpus) -> list[Saving]:
+    """These have no size, because measuring them takes a whole build."""
+    commands = [module.arguments() for module in corpus.modules]
+    of_all = f"of {len(commands):,} modules"
+    savings = []
+    levels = [["-O0", *(a for a in words if a.startswith("-O"))][-1] for words in commands]
+    if others := [level for level in levels if level != "-Oz"]:
+        used = " or ".join(sorted(set(others)))
+        savings.append(Saving("-Oz", "compile", f"{len(others):,} {of_all} are built with {used}"))
+    # WebAssembly always has a section for each function and variable.
+    native = [words for words in commands if not any(w.startswith("wasm32") for w in words)]
+    lacking = [{"-ffunction-sections", "-fdata-sections"}.difference(words) for words in native]
+    if count := sum(map(bool, lacking)):
+        flags = " ".join(sorted(set().union(*lacking), reverse=True))
+        reason = f"in {count:,} {of_all} the linker cannot drop or fold things one by one"
+        savings.append(Saving(flags, "compile", reason))
+    return savings
+
+
+def _link_savings(
+    recipes: Sequence[Recipe],
+    manager: CancellationManager,
+    toolchain: Toolchain,
+    objects: Mapping[str, bytes],
+) -> list[Saving]:
+    def size(variant: Sequence[Recipe]) -> int | None:
+        if any(r.without_lto or not objects.keys() >= set(r.modules) for r in variant):
+            return None
+        try:
+            with link.images(manager, toolchain, objects, variant) as paths:
+                return sum(each.total for each in sizes.measure(manager, toolchain, paths))
+        except ProcessFailed:
+            return None
+
+    # wasm-ld drops unused code by default, and cannot fold.
+    recipes = [recipe for recipe in recipes if "wasm-ld" not in recipe.linker]
+    linkers = {recipe.linker for recipe in recipes}
+    lld = {linker for linker in linkers if linker_command.is_lld(manager, linker)}
+    collecting = [r if _collects(r) else _with(r, "--gc-sections", r.linker) for r in recipes]
+    folding = [
+        r
+        if _folds(r)
+        else _with(r, "--icf=safe", r.linker if r.linker in lld else toolchain.linker)
+        for r in collecting
+    ]
+    switch = "-fuse-ld=lld " if any(not _folds(r) and r.linker not in lld for r in recipes) else ""
+    steps = [
+        (collecting, "-Wl,--gc-sections", "the link keeps code and data that nothing uses"),
+        (folding, f"{switch}-Wl,--icf=safe", "the link keeps functions with identical code apart"),
+    ]
+    savings = []
+    before = size(recipes) if folding != recipes else None
+    for variant, flags, reason in steps:
+        if variant != recipes:
+            after = size(variant)
+            saved = None if before is None or after is None else before - after
+            if saved is None or saved > 0:
+                savings.append(Saving(flags, "link", reason, saved))
+            recipes, before = variant, after
+    return savings
+
+
+def _with(recipe: Recipe, flag: str, linker: object) -> Recipe:
+    return dataclasses.replace(recipe, linker=str(linker), arguments=(*recipe.arguments, flag))
+
+
+def _last(recipe: Recipe, *options: str) -> str:
+    """The last use of one of `options`, without dashes."""
+    words = (word for word in recipe.arguments if isinstance(word, str))
+    return ["", *(w.lstrip("-") for w in words if linker_command.option_name(w) in options)][-1]
+
+
+def _collects(recipe: Recipe) -> bool:
+    return _last(recipe, "gc-sections", "no-gc-sections") == "gc-sections"
+
+
+def _folds(recipe: Recipe) -> bool:
+    return _last(recipe, "icf") not in ("", "icf=none")

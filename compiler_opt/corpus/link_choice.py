@@ -1,0 +1,103 @@
+"""Chooses the links that make what the user ships."""
+
+import dataclasses
+import graphlib
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from compiler_opt.clang.recipe import Archive, Recipe
+from compiler_opt.errors import UserError
+
+_NOT_SHIPPED = re.compile(
+    r"(lib)?((unit|perf|self|g|doc|run)?test(s|ing|er|suite|utils?)?|googletest|gmock|catch|cmocka"
+    r"|(micro)?bench(es|marks?)?|examples?|samples?|demos?|fuzz(ers?|ing)?)"
+)
+_NAMES_SHOWN = 6
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    chosen: list[Recipe]
+    """A shared library comes before the recipes that use it."""
+    skipped: list[Recipe]
+    skipped_modules: set[str]
+
+
+def choose(
+    recipes: Sequence[Recipe],
+    archives: Sequence[Archive],
+    sources: Mapping[str, Path],
+    given: Collection[str] = (),
+    targets: Sequence[str] = (),
+) -> Choice:
+    """`sources` has every module. `given` are the targets of the user's own commands."""
+    top = os.path.commonpath([source.parent for source in sources.values()])
+
+    def is_aside(name: str, modules: Sequence[str]) -> bool:
+        """Whether this is a test, benchmark or example, going by its name or its sources'."""
+        places = [str(sources[module].relative_to(top)) for module in modules]
+        name = Path(name).name if name.startswith("/") else name
+        return _sounds_aside(name) or (bool(places) and all(map(_sounds_aside, places)))
+
+    if targets:
+        named = _named(targets, [*(r.target for r in recipes), *(a.name for a in archives)])
+        wanted = {*given, *named}
+        spare = set(sources).difference(*(a.modules for a in archives if a.name in named))
+    else:
+        wanted = set(given) or {
+            r.target for r in recipes if r.modules and not is_aside(r.target, r.own_modules)
+        }
+        spare = {module for r in recipes if r.target not in wanted for module in r.own_modules}
+        spare.update(*(a.modules for a in archives if is_aside(a.name, a.modules)))
+        spare.difference_update(*(a.modules for a in archives if not is_aside(a.name, a.modules)))
+        if not wanted and spare == set(sources):
+            wanted, spare = {r.target for r in recipes if r.modules}, set()
+
+    chosen = _with_libraries(wanted, recipes)
+    spare.difference_update(*(recipe.modules for recipe in chosen))
+    return Choice(chosen, [r for r in recipes if r.modules and r not in chosen], spare)
+
+
+def listed(names: Iterable[str]) -> str:
+    """Some names for a sentence."""
+    every = list(names)
+    more = f" and {len(every) - _NAMES_SHOWN} more" if len(every) > _NAMES_SHOWN else ""
+    return ", ".join(every[:_NAMES_SHOWN]) + more
+
+
+def _sounds_aside(path: str) -> bool:
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", path)
+    return any(_NOT_SHIPPED.fullmatch(word.lower()) for word in words)
+
+
+def _named(targets: Sequence[str], outputs: Sequence[str]) -> set[str]:
+    """`uv`, `libuv`, `libuv.so` and `lib/libuv.so.1` all name the last."""
+    found = set()
+    for target in targets:
+        pattern = re.compile(rf"(.*/)?(lib)?{re.escape(target)}(\.[^/]*)?")
+        matches = [target] if target in outputs else list(filter(pattern.fullmatch, outputs))
+        if not matches:
+            advice = f"Choose from: {listed(outputs)}." if outputs else "Give its link command."
+            raise UserError(f"the build has no known link or library named {target}. {advice}")
+        found.update(matches)
+    return found
+
+
+def _with_libraries(wanted: Collection[str], recipes: Sequence[Recipe]) -> list[Recipe]:
+    """A program does not ship without the build's shared libraries that it loads."""
+    by_target = {recipe.target: recipe for recipe in recipes}
+    needs: dict[str, list[str]] = {}
+    pending = [target for target in by_target if target in wanted]
+    for target in pending:
+        if target not in needs:
+            needs[target] = by_target[target].libraries
+            pending += needs[target]
+    try:
+        return [by_target[target] for target in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError as error:
+        raise UserError(
+            f"the links of {listed(error.args[1][1:])} each need their own output. "
+            "Give a link command that does not."
+        ) from None

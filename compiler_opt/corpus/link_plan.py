@@ -1,0 +1,93 @@
+"""`links.json`: which links measure a corpus, and which modules no measure needs."""
+
+import base64
+import dataclasses
+import json
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from compiler_opt import atomic
+from compiler_opt.clang.recipe import Archive, Argument, Library, Member, Object, Recipe, Stored
+from compiler_opt.errors import UserError
+
+FILE_NAME = "links.json"
+_VERSION = 1
+_WAY_OUT = (
+    "\n  Run compiler-opt shrink on the build again, "
+    f"or delete {FILE_NAME} to measure by the standard link."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    recipes: tuple[Recipe, ...] = ()
+    """A shared library comes before the recipes that use it."""
+    skipped_modules: tuple[str, ...] = ()
+
+    def groups(self) -> list[tuple[Recipe, ...]]:
+        """The recipes, joined wherever they share a module or one links with another."""
+        groups: list[set[Object | Library]] = []
+        for recipe in self.recipes:
+            joined: set[Object | Library] = {*map(Object, recipe.modules)}
+            joined.update(map(Library, [recipe.target, *recipe.libraries]))
+            touching = [group for group in groups if group & joined]
+            groups = [group for group in groups if group not in touching]
+            groups.append(joined.union(*touching))
+        return [tuple(r for r in self.recipes if Library(r.target) in group) for group in groups]
+
+    def write(self, corpus: Path) -> None:
+        links = [{**vars(r), "arguments": list(map(_encode, r.arguments))} for r in self.recipes]
+        fields = {"version": _VERSION, "links": links, "skipped_modules": self.skipped_modules}
+        atomic.write(corpus / FILE_NAME, json.dumps(fields, indent=1) + "\n")
+
+    @classmethod
+    def read(cls, corpus: Path, modules: Collection[str], prefix: str = "") -> "Plan":
+        """The plan of a corpus, which is empty without the file. Refuses one that cannot run.
+
+        In a combined corpus, the names of a part's `modules` start with `prefix`.
+        """
+        path = corpus / FILE_NAME
+        if not path.exists():
+            return cls()
+        try:
+            fields = json.loads(path.read_bytes())
+            if fields["version"] != _VERSION:
+                raise UserError(
+                    f"{path} has version {fields['version']}, not {_VERSION}.{_WAY_OUT}"
+                )
+            recipes = tuple(_recipe(link, prefix) for link in fields["links"])
+            skipped = tuple(prefix + name for name in fields["skipped_modules"])
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise UserError(f"{path} cannot be read: {error!r}.{_WAY_OUT}") from None
+        for recipe in recipes:
+            needs = f"{path}: the link of {recipe.name} needs"
+            for file in (recipe.directory, recipe.linker, *recipe.files):
+                if not Path(file).exists():
+                    raise UserError(f"{needs} {file}, which no longer exists.{_WAY_OUT}")
+            for module in recipe.modules:
+                if module not in modules:
+                    raise UserError(f"{needs} {module}, which is not in the corpus.{_WAY_OUT}")
+        return cls(recipes, skipped)
+
+
+def _encode(item: Argument | Member) -> Any:
+    if isinstance(item, Archive):
+        return {"archive": item.name, "members": list(map(_encode, item.members))}
+    if isinstance(item, Stored):
+        return {"file_name": item.file_name, "base64": base64.b64encode(item.content).decode()}
+    return item if isinstance(item, str) else vars(item)
+
+
+def _recipe(fields: dict[str, Any], prefix: str) -> Recipe:
+    def decode(item: Any) -> Any:
+        if isinstance(item, str):
+            return item
+        if "archive" in item:
+            return Archive(item["archive"], tuple(map(decode, item["members"])))
+        if "base64" in item:
+            return Stored(item["file_name"], base64.b64decode(item["base64"]))
+        return Library(item["recipe"]) if "recipe" in item else Object(prefix + item["module"])
+
+    arguments = tuple(map(decode, fields["arguments"]))
+    return Recipe(**{**fields, "arguments": arguments, "files": tuple(fields["files"])})

@@ -1,0 +1,263 @@
+"""Learns how a build links its modules, so that the user's own link is the measure."""
+
+import concurrent.futures
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from compiler_opt.clang import image, link, linker_command, sizes
+from compiler_opt.clang.linker_command import LinkerCommand
+from compiler_opt.clang.recipe import Recipe
+from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.corpus import build_steps, link_choice
+from compiler_opt.corpus.build import Build, BuildObject
+from compiler_opt.corpus.corpus import Module, load
+from compiler_opt.corpus.link_choice import listed
+from compiler_opt.corpus.link_plan import Plan
+from compiler_opt.corpus.outcome import Result
+from compiler_opt.corpus.recipes import Reader, real_path, source_of
+from compiler_opt.errors import UserError
+from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
+
+# A program is a library's small tool if it has this much less code of its own than the library,
+# and the programs together leave out more than this part of the library.
+_TOOL_SIZE = 0.1
+_UNUSED_PART = 0.4
+_MESSAGE_LINES = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Given:
+    """A link command as the user would type it in `directory`. Steps may be joined by `&&`."""
+
+    command: str
+    directory: Path
+
+
+def learn(
+    build: Build,
+    results: Sequence[Result],
+    corpus: Path,
+    manager: CancellationManager,
+    toolchain: Toolchain,
+    given: Sequence[Given] = (),
+    targets: Sequence[str] = (),
+    num_workers: int = 1,
+) -> list[str]:
+    """Writes `links.json` in the corpus. Returns sentences on which measure is used, and why.
+
+    `results` are those of extracting `build` into `corpus`. Each link is run once to check it.
+    """
+    items = {r.module: item for item, r in zip(build.objects, results, strict=False) if r.module}
+    top = build_steps.top_folder(build)
+    reader = Reader(manager, toolchain, top, items)
+    learnt, problems = _learnt_links(reader, top, manager)
+    own = [step for each in given for step in _given_links(reader, each, manager)]
+    own_targets = [reader.name_of(real_path(folder, step.output)) for folder, step in own]
+    if len(set(own_targets)) < len(own_targets):
+        raise UserError("two link commands have the same output. Give each its own with -o.")
+    recipes = reader.recipes([*learnt, *own])
+    for recipe in recipes:
+        if recipe.target in own_targets and not recipe.modules:
+            raise UserError(
+                f"the link command for {recipe.name} uses no object that {build.origin} compiles."
+                f"\n  Check that its paths start from {recipe.directory}, and build the project."
+            )
+    sources = {name: source_of(item) for name, item in items.items()}
+    choice = link_choice.choose(recipes, reader.archives, sources, own_targets, targets)
+
+    needed = {name for recipe in choice.chosen for name in recipe.modules}
+    modules = [module for module in load(corpus, links=False).modules if module.name in needed]
+    with concurrent.futures.ThreadPoolExecutor(num_workers) as pool:
+        made = pool.map(lambda m: _object(m, items[m.name], manager, toolchain), modules)
+        objects = {m.name: content for m, content in zip(modules, made, strict=True) if content}
+    check = _Check(manager, toolchain, top, objects)
+    working = check.run(choice.chosen, own_targets)
+    if not given and not targets:
+        working = check.without_small_tools(working)
+    Plan(tuple(working), tuple(sorted(choice.skipped_modules))).write(corpus)
+
+    notes = _measures(working, items.keys() - choice.skipped_modules)
+    notes += ([] if given else problems) + check.notes
+    if not recipes and not problems:
+        notes.append("The build links no program or shared library.")
+    if choice.skipped or choice.skipped_modules:
+        why = "not asked for" if given or targets else "tests, benchmarks or examples"
+        parts = [recipe.target for recipe in choice.skipped]
+        count = _count(choice.skipped_modules)
+        notes.append(f"Left out as {why}: {listed(parts) + ', with ' if parts else ''}{count}.")
+    commands = (items[name].command for name in items.keys() - choice.skipped_modules)
+    if any(command and command.lto for command in commands):
+        notes.append(
+            "The build uses -flto, but the modules are compiled and linked here without it. "
+            "The sizes are not those of your LTO link, and the gain there will differ."
+        )
+    return notes
+
+
+def _learnt_links(
+    reader: Reader, top: Path, manager: CancellationManager
+) -> tuple[list[tuple[Path, LinkerCommand]], list[str]]:
+    """The build's links with their directories, and a sentence for what could not be learnt."""
+    try:
+        commands = build_steps.read(top, manager)
+    except build_steps.Unreadable as error:
+        return [], [f"Your own link is not known: {error}. Give its command to measure by it."]
+    found, problems = [], []
+    for command in commands:
+        reader.note_archive(command)
+        if reader.is_link(command):
+            try:
+                found.append((Path(command.directory), linker_command.resolve(manager, command)))
+            except ProcessFailed as error:
+                problems.append(f"The link of {command.output} cannot be read: {_brief(error)}")
+    return found, problems
+
+
+def _given_links(
+    reader: Reader, given: Given, manager: CancellationManager
+) -> list[tuple[Path, LinkerCommand]]:
+    subject = f"the link command `{given.command}`"
+    if not given.directory.is_dir():
+        raise UserError(f"{subject} is to run in {given.directory}, which is not a folder.")
+    if "$(" in given.command or "`" in given.command:
+        raise UserError(f"{subject} runs other commands for its words. Write their output instead.")
+    try:
+        commands = build_steps.split(given.command, given.directory.resolve(), wildcards=True)
+        for command in commands:
+            reader.note_archive(command)
+        found = [
+            (Path(command.directory), linker_command.resolve(manager, command))
+            for command in filter(reader.is_link, commands)
+        ]
+    except (ValueError, ProcessFailed) as error:
+        raise UserError(f"{subject} cannot be read. Correct it: {_brief(error)}") from None
+    if not found:
+        raise UserError(
+            f"{subject} links nothing.\n"
+            "  Give the compiler's or linker's own command, as `make -n` prints it."
+        )
+    return found
+
+
+def _object(
+    module: Module, item: BuildObject, manager: CancellationManager, toolchain: Toolchain
+) -> bytes | None:
+    """The build's native object if there is one, else a fresh one, if the module compiles."""
+    if item.path.is_file() and not item.overwritten and not (item.command and item.command.lto):
+        return item.path.read_bytes()
+    try:
+        return manager.run([toolchain.clang, *module.arguments(), "-o", "-"], cwd=manager.scratch)
+    except ProcessFailed:
+        return None
+
+
+class _Check:
+    """Runs recipes once, and notes why any is not fit to be the measure."""
+
+    def __init__(
+        self,
+        manager: CancellationManager,
+        toolchain: Toolchain,
+        top: Path,
+        objects: Mapping[str, bytes],
+    ) -> None:
+        self._tools = manager, toolchain
+        self._top = top
+        self._objects = objects
+        self._functions: set[int] = set()
+        self.notes: list[str] = []
+
+    def run(self, recipes: Sequence[Recipe], given: Collection[str]) -> list[Recipe]:
+        """The recipes that work. One among `given` that does not is an error."""
+        working: dict[str, Recipe] = {}
+        with self._tools[0].scratch_folder() as folder:
+            workshop = link.Workshop(*self._tools, self._objects, folder)
+            for recipe in recipes:
+                try:
+                    if absent := [m for m in recipe.modules if m not in self._objects]:
+                        raise ProcessFailed(f"its module {absent[0]} does not compile")
+                    if absent := [name for name in recipe.libraries if name not in working]:
+                        raise ProcessFailed(f"it needs {absent[0]}, which does not link")
+                    self._inspect(recipe, workshop.link(recipe))
+                    working[recipe.target] = recipe
+                except ProcessFailed as error:
+                    failure = f"link of {recipe.name} fails in {recipe.directory}"
+                    if recipe.target in given:
+                        advice = "Build the project, and check that the command works there."
+                        raise UserError(f"the {failure}: {_brief(error)}\n  {advice}") from None
+                    self.notes.append(
+                        f"The {failure}, so it is not the measure. If the project is not built "
+                        f"yet, build it and try again. The cause: {_brief(error)}"
+                    )
+        return list(working.values())
+
+    def _inspect(self, recipe: Recipe, path: Path) -> None:
+        [size] = sizes.measure(*self._tools, [path])
+        self._functions.update(image.read_layout(*self._tools, path))
+        if recipe.without_lto:
+            return
+        try:
+            [built] = sizes.measure(*self._tools, [self._top / recipe.target])
+        except ProcessFailed:
+            return  # It is not built, or a later step made something else of it.
+        if built != size:
+            self.notes.append(
+                f"{recipe.name} links to {size.total:,} bytes here, but the built file has "
+                f"{built.total:,}. It is out of date, or was made by other steps."
+            )
+
+    def without_small_tools(self, recipes: Sequence[Recipe]) -> list[Recipe]:
+        """Where a library is the product, a tool that uses little of it is the wrong measure."""
+        kept = list(recipes)
+        for archive in dict.fromkeys(a for recipe in recipes for a in recipe.archives):
+            users = [recipe for recipe in kept if archive in recipe.archives]
+            limit = _TOOL_SIZE * self._bytes(archive.modules)
+            if not users or any(
+                _is_product(r) or self._bytes(r.own_modules) > limit for r in users
+            ):
+                continue
+            members = {name: self._objects[name] for name in archive.modules}
+            layout = link.link(*self._tools, members).layout
+            used = {place for function, place in layout.items() if function in self._functions}
+            total = sum(place.size for place in set(layout.values()))
+            share = sum(place.size for place in used) / total if total else 1
+            if share < 1 - _UNUSED_PART:
+                kept = [recipe for recipe in kept if recipe not in users]
+                self.notes.append(
+                    f"Only {share:.0%} of {archive.name} goes into "
+                    f"{listed(r.target for r in users)}, so the library is measured whole. "
+                    "Name a program as the target to measure that instead."
+                )
+        return kept
+
+    def _bytes(self, modules: Sequence[str]) -> int:
+        return sum(len(self._objects[name]) for name in modules)
+
+
+def _is_product(recipe: Recipe) -> bool:
+    """Shared libraries, and firmware with its linker script, are never a library's mere tool."""
+    words = (word for word in recipe.arguments if isinstance(word, str))
+    return any(word.startswith(("-shared", "--shared", "-T", "--script")) for word in words)
+
+
+def _measures(recipes: Sequence[Recipe], modules: Collection[str]) -> list[str]:
+    sentences = []
+    if real := [recipe.name for recipe in recipes if not recipe.without_lto]:
+        sentences.append(f"Measuring your own link of {listed(real)}.")
+    if near := [recipe.target for recipe in recipes if recipe.without_lto]:
+        sentences.append(f"Measuring {listed(near)} by your link command, but without LTO.")
+    if rest := set(modules).difference(*(recipe.modules for recipe in recipes)):
+        sentences.append(
+            f"Measuring {_count(rest)}{' outside that' if recipes else ''} by the standard link, "
+            "which keeps every function and folds identical ones."
+        )
+    return sentences
+
+
+def _count(modules: Collection[str]) -> str:
+    return f"{len(modules):,} module{'' if len(modules) == 1 else 's'}"
+
+
+def _brief(error: Exception) -> str:
+    return "\n    ".join(str(error).splitlines()[:_MESSAGE_LINES])
