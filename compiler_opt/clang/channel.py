@@ -4,11 +4,11 @@ The launcher imports this on every compile, so it stays clear of slow imports.
 """
 
 import io
-import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from _collections_abc import Callable, Iterator
 
+from compiler_opt import quick_json
 from compiler_opt.errors import UserError
 
 DECISION = "inlining_decision"
@@ -22,13 +22,32 @@ Advisor = Callable[[bytes], bool]
 AdvisorFactory = Callable[[list[str]], Advisor]
 
 _ANSWERS = (bytes(8), (1).to_bytes(8, sys.byteorder))
+_HEADER = b'{"features"'
+_OBSERVATION = b'{"observation"'
 _TYPE_BYTES = {"int64_t": 8, "int32_t": 4, "float": 4}
+
+
+def true_names(names: list[str], default_overwrites_feature: bool) -> list[str]:
+    """What each tensor really holds, where the header says `names`."""
+    if default_overwrites_feature and DEFAULT in names:
+        return [DEFAULT if name == OVERWRITTEN_FEATURE else name for name in names]
+    return names
+
+
+def flags(base: str, with_default: bool) -> list[str]:
+    """Makes clang ask on `base`.out and listen on `base`.in."""
+    options = ["-enable-ml-inliner=release", f"-inliner-interactive-channel-base={base}"]
+    options += ["-inliner-interactive-include-default"] * with_default
+    return [argument for option in options for argument in ("-mllvm", option)]
 
 
 def read_header(stream: io.BufferedIOBase) -> list[dict] | None:
     """The specs of an observation's tensors, or None if clang wrote nothing."""
-    line = stream.readline()
-    return json.loads(line)["features"] if line.endswith(b"\n") else None
+    return _specs(stream.readline())
+
+
+def _specs(header: bytes) -> list[dict] | None:
+    return quick_json.loads(header)["features"] if header.endswith(b"\n") else None
 
 
 def tensor_bytes(spec: dict) -> int:
@@ -39,13 +58,23 @@ def tensor_bytes(spec: dict) -> int:
 
 
 def read_observations(stream: io.BufferedIOBase, size: int) -> Iterator[bytes]:
-    """Each observation's tensors. They are read by length, because they may hold newlines."""
+    """Each observation's tensors."""
     for line in stream:
-        if line.startswith(b'{"observation"'):
-            tensors = stream.read(size + 1)
-            if len(tensors) <= size:
-                return  # Clang died mid-question; its exit status tells why.
-            yield tensors[:size]
+        if line.startswith(_OBSERVATION) and (tensors := _read_tensors(stream, size)):
+            yield tensors
+
+
+def _read_tensors(stream: io.BufferedIOBase, size: int) -> bytes | None:
+    """Reads by length, because tensors may hold newlines. None if clang died mid-question."""
+    tensors = stream.read(size + 1) or b""
+    return tensors[:size] if len(tensors) > size else None
+
+
+def _feature_names(specs: list[dict]) -> list[str]:
+    for spec in specs:
+        if (spec["type"], tensor_bytes(spec)) != ("int64_t", 8):
+            raise UserError(f"clang's feature {spec['name']} is not a single integer")
+    return [spec["name"] for spec in specs]
 
 
 class Channel:
@@ -55,17 +84,15 @@ class Channel:
     exit always shows as end of file, even if it never opens them (as at -O0).
     """
 
-    def __init__(self, folder: str, with_default: bool) -> None:
-        base = f"{folder}/channel"
+    def __init__(self, folder: str, with_default: bool, name: str = "channel") -> None:
+        base = f"{folder}/{name}"
         questions, to_host = os.pipe()
         from_host, self._answers = os.pipe()
         self._questions = os.fdopen(questions, "rb")
         self.clang_ends: tuple[int, ...] = (from_host, to_host)
         os.symlink(f"/dev/fd/{from_host}", f"{base}.in")
         os.symlink(f"/dev/fd/{to_host}", f"{base}.out")
-        options = ["-enable-ml-inliner=release", f"-inliner-interactive-channel-base={base}"]
-        options += ["-inliner-interactive-include-default"] * with_default
-        self.flags = [argument for option in options for argument in ("-mllvm", option)]
+        self.flags = flags(base, with_default)
         self.names: list[str] = []
         self.observations: list[bytes] = []
         self.answers: list[bool] = []
@@ -79,24 +106,31 @@ class Channel:
         os.close(self._answers)
 
     def serve(self, make_advisor: AdvisorFactory) -> None:
-        """Answers until clang exits, and keeps the dialogue."""
+        """Answers until clang exits, and keeps the dialogue.
+
+        Each source of a command starts with a header of its own, and gets its own advisor.
+        """
         self._close_clang_ends()
-        specs = read_header(self._questions)
-        if specs is None:
-            return
-        for spec in specs:
-            if (spec["type"], tensor_bytes(spec)) != ("int64_t", 8):
-                raise UserError(f"clang's feature {spec['name']} is not a single integer")
-        self.names = [spec["name"] for spec in specs]
-        advise = make_advisor(self.names)
-        for observation in read_observations(self._questions, 8 * len(specs)):
-            answer = advise(observation)
-            try:
-                os.write(self._answers, _ANSWERS[answer])
-            except BrokenPipeError:
-                return
-            self.observations.append(observation)
-            self.answers.append(answer)
+        for line in self._questions:
+            if line.startswith(_HEADER) and (specs := _specs(line)):
+                self.names = _feature_names(specs)
+                advise, size = make_advisor(self.names), 8 * len(specs)
+            elif line.startswith(_OBSERVATION):
+                observation = _read_tensors(self._questions, size)
+                if observation is None:
+                    return  # The exit status tells why.
+                answer = advise(observation)
+                try:
+                    os.write(self._answers, _ANSWERS[answer])
+                except BrokenPipeError:
+                    return
+                self.observations.append(observation)
+                self.answers.append(answer)
+
+    def stop_waiting(self) -> None:
+        """For a signal handler: ends `serve` even if a stray process still holds clang's ends."""
+        if not self._questions.closed:
+            os.set_blocking(self._questions.fileno(), False)
 
     def _close_clang_ends(self) -> None:
         for end in self.clang_ends:

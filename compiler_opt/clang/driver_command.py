@@ -4,7 +4,6 @@ The launcher does this on every compile, so only cheap modules may be imported h
 """
 
 import os
-import shlex
 
 _WRAPPERS = frozenset(
     {"env", "ccache", "sccache", "distcc", "icecc", "buildcache", "gomacc", "compiler-opt-cc"}
@@ -33,14 +32,15 @@ _FLAGS_WITH_VALUE = frozenset(
     }
 )
 
-# With one of these the driver stops before it has made an object.
-_EARLY_STOPS = frozenset(
+# With one of these the driver stops before it has optimized anything.
+_STOPS_BEFORE_CODE = frozenset(
     {
-        *("-E", "-S", "-M", "-MM", "--preprocess", "--assemble", "--precompile", "--analyze"),
-        *("-fsyntax-only", "-emit-llvm", "-emit-ast", "-###", "-cc1", "-cc1as"),
-        *("--version", "--help", "-dumpversion", "-dumpmachine"),
+        *("-E", "-M", "-MM", "--preprocess", "--precompile", "--analyze", "-fsyntax-only"),
+        *("-emit-ast", "-###", "-cc1as", "--version", "--help", "-dumpversion", "-dumpmachine"),
     }
 )
+# With one of these it stops before it has made an object.
+_EARLY_STOPS = _STOPS_BEFORE_CODE | {"-S", "--assemble", "-emit-llvm", "-cc1"}
 
 _LANGUAGES = {
     suffix: language
@@ -52,6 +52,7 @@ _LANGUAGES = {
         "c++-module": ".cppm .ccm .cxxm .c++m",
         "objective-c": ".m",
         "objective-c++": ".mm .M",
+        "pcm": ".pcm",
         "cuda": ".cu",
         "hip": ".hip",
         "ir": ".ll .bc",
@@ -69,6 +70,7 @@ class DriverCommand:
 
     Attributes:
         environment: the variables that `env` or leading assignments set.
+        wrappers: the words in front of the compiler.
         compiler: the program, without the wrappers in front of it.
         arguments: all that follows the compiler, with response files expanded.
         sources: each source file, mapped to its language as `-x` spells it.
@@ -84,9 +86,10 @@ class DriverCommand:
 
     def __init__(self, command: list[str], directory: str = ".") -> None:
         self.directory = directory
-        self.environment, command = _unwrap(command)
-        self.compiler = command[0]
-        self.arguments = expand_response_files(command[1:], directory)
+        self.environment, position = _unwrap(command)
+        self.wrappers = command[:position]
+        self.compiler = command[position]
+        self.arguments = expand_response_files(command[position + 1 :], directory)
         self.sources: dict[str, str] = {}
         self.named_output: str | None = None
         self.optimization = "0"
@@ -94,6 +97,7 @@ class DriverCommand:
         self.dependency_flags: list[str] = []
         self.flags: list[str] = []
         self.stops_early = False
+        self._stops_before_code = False
         self._compile_only = False
         self._language = "none"
         rest = iter(self.arguments)
@@ -123,6 +127,16 @@ class DriverCommand:
         if self.language is None or self.language.endswith("-header"):
             return False
         return self._compile_only and not self.stops_early
+
+    @property
+    def code_sources(self) -> list[str]:
+        """The sources that go through LLVM's optimizer, in order."""
+        return [
+            source
+            for source, language in self.sources.items()
+            if not (language.startswith("assembler") or language.endswith("-header"))
+            and not self._stops_before_code
+        ]
 
     @property
     def links(self) -> bool:
@@ -168,6 +182,7 @@ class DriverCommand:
             self.flags.append(flag)
             if flag in _EARLY_STOPS:
                 self.stops_early = True
+                self._stops_before_code |= flag in _STOPS_BEFORE_CODE
             elif flag.startswith("-O") and not flag.startswith("-ObjC"):
                 self.optimization = flag[2:] or "1"
             elif flag == "-fno-lto":
@@ -195,6 +210,8 @@ def expand_response_files(
         if not argument.startswith("@"):
             expanded.append(argument)
             continue
+        import shlex  # Slow to import, and few commands need it.
+
         path = os.path.realpath(os.path.join(directory, argument[1:]))  # noqa: PTH118
         if path in _parents:
             raise ValueError(f"response file {path} includes itself")
@@ -210,8 +227,8 @@ def expand_response_files(
     return expanded
 
 
-def _unwrap(command: list[str]) -> tuple[dict[str, str], list[str]]:
-    """Splits off what precedes the compiler, and keeps the variables that it sets."""
+def _unwrap(command: list[str]) -> tuple[dict[str, str], int]:
+    """The variables that are set in front of the compiler, and the compiler's position."""
     environment = {}
     position = 0
     while position < len(command):
@@ -222,6 +239,6 @@ def _unwrap(command: list[str]) -> tuple[dict[str, str], list[str]]:
         elif word in _WRAPPER_FLAGS_WITH_VALUE:
             position += 1
         elif not word.startswith("-") and word.rpartition("/")[2] not in _WRAPPERS:
-            return environment, command[position:]
+            return environment, position
         position += 1
     raise ValueError("the command names no compiler")

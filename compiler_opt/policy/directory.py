@@ -5,12 +5,11 @@ from pathlib import Path
 
 from compiler_opt.clang.channel import DECISION
 from compiler_opt.errors import UserError
-from compiler_opt.policy import archive
+from compiler_opt.policy import archive, files
+from compiler_opt.policy.files import MODEL, OUTPUT_SPEC
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.tflite import TflitePolicy
 
-MODEL = "model.tflite"
-OUTPUT_SPEC = "output_spec.json"
 NETWORK = "network.npz"
 
 _NETWORK_VERSION = 1
@@ -19,12 +18,8 @@ _REMEDY = "Copy the policy again, or train it again."
 
 def load(folder: Path) -> TflitePolicy:
     """The policy as clang would run it. Refuses one that clang would misread."""
-    for name in (MODEL, OUTPUT_SPEC):
-        if not (folder / name).is_file():
-            inner = folder / "saved_policy"
-            hint = f"Did you mean {inner}?" if inner.is_dir() else "Give a trainer's saved_policy."
-            raise UserError(f"{folder} is not a policy directory: it has no {name}. {hint}")
-    policy = TflitePolicy((folder / MODEL).read_bytes(), _decision_output(folder / OUTPUT_SPEC))
+    model, spec = (files.read_required(str(folder), name) for name in (MODEL, OUTPUT_SPEC))
+    policy = TflitePolicy(model, _decision_output(spec, folder / OUTPUT_SPEC))
     try:
         problems = policy.contract_violations()
     except (ValueError, RuntimeError) as error:
@@ -53,9 +48,9 @@ def write_network(folder: Path, network: Network) -> None:
     archive.write(folder / NETWORK, _NETWORK_VERSION, network.to_arrays())
 
 
-def _decision_output(path: Path) -> str:
+def _decision_output(spec: bytes, path: Path) -> str:
     try:
-        first = json.loads(path.read_bytes())[0]
+        first = json.loads(spec)[0]
         tensor = first["tensor_spec"]
         if (first["logging_name"], tensor["type"], tensor["shape"]) == (DECISION, "int64_t", [1]):
             return f"{tensor['name']}:{tensor['port']}"

@@ -1,14 +1,12 @@
 """`exceptions.json`: where tuning found that a policy is wrong for one program."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from compiler_opt.errors import UserError
+from compiler_opt.policy import exceptions_file, files
 
-FILE_NAME = "exceptions.json"
-_VERSION = 1
+FILE_NAME = files.EXCEPTIONS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,42 +17,19 @@ class Exceptions:
     use_model: bool = True
     # Modules where the heuristic answers in any case: each one's name, and its source's file name.
     heuristic_modules: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # The program's other modules, likewise. The launcher needs them to tell namesakes apart.
+    model_modules: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def uses_model(self, module: str) -> bool:
         return self.use_model and module not in self.heuristic_modules
 
     def to_json(self) -> str:
-        def keys(answer: bool) -> list[str]:
-            return sorted(
-                f"{k % 2**64:016x}" for k, inline in self.sites.items() if inline == answer
-            )
-
-        fields = {
-            "version": _VERSION,
-            "use_model": self.use_model,
-            "heuristic_modules": dict(sorted(self.heuristic_modules.items())),
-            "inline": keys(True),
-            "keep_call": keys(False),
-        }
-        return json.dumps(fields, indent=1) + "\n"
+        return exceptions_file.render(
+            (self.sites, self.use_model, self.heuristic_modules, self.model_modules)
+        )
 
     @classmethod
     def read(cls, folder: Path) -> "Exceptions":
         """None at all, if the policy was never tuned."""
-        path = folder / FILE_NAME
-        if not path.exists():
-            return cls()
-        try:
-            fields = json.loads(path.read_bytes())
-            if fields["version"] > _VERSION:
-                raise UserError(
-                    f"{path} has format version {fields['version']}. Upgrade compiler-opt."
-                )
-            sites = {
-                int.from_bytes(bytes.fromhex(key), "big", signed=True): name == "inline"
-                for name in ("inline", "keep_call")
-                for key in fields[name]
-            }
-            return cls(sites, bool(fields["use_model"]), dict(fields["heuristic_modules"]))
-        except (ValueError, LookupError, TypeError) as error:
-            raise UserError(f"{path} is damaged ({error!r}). Restore it, or tune again.") from None
+        content = files.read(str(folder), FILE_NAME)
+        return cls(*exceptions_file.parse(content, str(folder / FILE_NAME)))

@@ -1,10 +1,16 @@
 """What the runner and the launcher ask of a policy."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from _collections_abc import Sequence
 
 from compiler_opt.clang.channel import DEFAULT, Advisor
 from compiler_opt.errors import UserError
+
+# Importing `typing` would cost the launcher 7 ms on every compile.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Protocol
+else:
+    Protocol = object
 
 
 class Policy(Protocol):

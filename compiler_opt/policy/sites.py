@@ -10,12 +10,14 @@ change them is to change that format.
 """
 
 import enum
-import hashlib
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 
-from compiler_opt.clang.channel import DEFAULT, OVERWRITTEN_FEATURE, Advisor
+from compiler_opt.policy.overrides import Overrides, multipliers, overridden
+
+__all__ = ["Grain", "Overrides", "answers", "keys", "overridden"]
 
 
 class Grain(enum.IntEnum):
@@ -24,43 +26,22 @@ class Grain(enum.IntEnum):
     EXACT = 2  # Also what inlining itself changes: the caller's size and the callee's uses.
 
 
-_NEVER = {"node_count", "edge_count", DEFAULT, OVERWRITTEN_FEATURE}
-_CHANGING = {"callee_users", "caller_basic_block_count", "caller_conditionally_executed_blocks"}
-_CALLER = {"callsite_height", "caller_users", "is_caller_avail_external"}
-_LEFT_OUT = {
-    Grain.CALLEE: _NEVER | _CHANGING | _CALLER,
-    Grain.SITE: _NEVER | _CHANGING,
-    Grain.EXACT: _NEVER,
-}
-
-# Answers by key. Keys of different grains do not collide.
-Overrides = Mapping[int, bool]
-
-
-def _multipliers(names: Sequence[str]) -> np.ndarray:
-    digests = b"".join(
-        bytes(8)
-        if name in _LEFT_OUT[grain]
-        else hashlib.blake2b(f"{grain.name} {name}".encode(), digest_size=8).digest()
-        for name in names
-        for grain in Grain
-    )
-    return np.frombuffer(digests, "<i8").reshape(len(names), len(Grain))
+@functools.cache
+def _multipliers(names: tuple[str, ...]) -> np.ndarray:
+    table = np.array([multipliers(name) for name in names], np.uint64)
+    return table.view(np.int64).reshape(len(names), len(Grain))
 
 
 def keys(names: Sequence[str], features: np.ndarray) -> np.ndarray:
     """A row per site and a column per grain: sum(feature * its multiplier) modulo 2**64."""
-    return features @ _multipliers(names)
+    return features @ _multipliers(tuple(names))
 
 
-def overridden(advise: Advisor, names: list[str], overrides: Overrides) -> Advisor:
-    """Answers as the finest key in `overrides` says, and otherwise as `advise` does."""
-    finest_first = np.ascontiguousarray(_multipliers(names).T[::-1])
-
-    def advise_with_overrides(observation: bytes) -> bool:
-        for key in finest_first.dot(np.frombuffer(observation, np.int64)).tolist():
-            if key in overrides:
-                return overrides[key]
-        return advise(observation)
-
-    return advise_with_overrides
+def answers(site_keys: np.ndarray, overrides: Overrides, otherwise: np.ndarray) -> np.ndarray:
+    """`overridden` for many sites at once, given their `keys` and the policy's own answers."""
+    result = otherwise.copy()
+    for column in site_keys.T:
+        for answer in (False, True):
+            chosen = [key for key, inline in overrides.items() if inline == answer]
+            result[np.isin(column, np.array(chosen, np.int64))] = answer
+    return result
