@@ -1,0 +1,120 @@
+"""Runs the compiler so that the build cannot tell it from the launcher: same signals, same end."""
+
+import _signal
+import fcntl
+import os
+from _collections_abc import Callable, Mapping
+
+from compiler_opt.errors import UserError
+
+INTERRUPT = _signal.SIGINT
+
+_FORWARDED = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
+_IGNORED_BY_PYTHON = (_signal.SIGPIPE, _signal.SIGXFSZ)
+_GRACE_SECONDS = 1
+
+
+class Child:
+    """A process and its descendants, none of which outlives the launcher.
+
+    A clang whose channel closes spins for ever, and `kill -9` runs no handler. So the child gets a
+    process group of its own and the read end of a pipe that only the launcher can write to. When
+    that pipe closes, the kernel sends the group its "ready to read" signal, here set to SIGKILL.
+    """
+
+    def __init__(
+        self, words: list[str], descriptors: Mapping[int, int], on_exit: Callable[[], None]
+    ) -> None:
+        """`descriptors` maps each number that the child sees to the launcher's own."""
+        lifeline, self._lifeline = os.pipe()
+        actions = [
+            (os.POSIX_SPAWN_DUP2, ours, theirs)
+            for theirs, ours in {lifeline: lifeline, **descriptors}.items()
+        ]
+        for _, ours, theirs in actions:
+            os.set_inheritable(ours, ours == theirs)
+        self._on_exit = on_exit
+        self._reaped = False
+        # Signals wait until there is a child to pass them to.
+        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, (*_FORWARDED, _signal.SIGCHLD))
+        handlers = {**dict.fromkeys(_FORWARDED, self._forward), _signal.SIGTSTP: self._suspend}
+        _signal.signal(_signal.SIGCHLD, self._notice_exit)
+        try:
+            # A whole session, because a mere group could not read a source from the terminal.
+            self._pid = os.posix_spawnp(
+                words[0],
+                words,
+                os.environ,
+                file_actions=actions,
+                setsid=True,
+                setsigmask=mask,
+                setsigdef=_IGNORED_BY_PYTHON,
+            )
+        except OSError as error:
+            raise _cannot_run(words[0], error) from None
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -self._pid)
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, _signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        for number, handler in handlers.items():
+            if _signal.getsignal(number) != _signal.SIG_IGN:
+                _signal.signal(number, handler)
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+    def terminate(self) -> None:
+        """Lets clang remove its unfinished output."""
+        _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
+        self._forward(_signal.SIGTERM)
+        if not self._has_exited():
+            _signal.sigtimedwait([_signal.SIGCHLD], _GRACE_SECONDS)
+
+    def wait(self) -> int:
+        """The exit status, or minus the signal that ended the process."""
+        # The handlers stay: Python prints a traceback if one goes while its signal is pending.
+        self._reaped = self._has_exited(blocking=True)
+        return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+
+    def _forward(self, number: int, _frame: object = None) -> None:
+        if not self._reaped:
+            os.killpg(self._pid, number)
+        elif number in _FORWARDED:
+            exit_like(-number)
+
+    def _suspend(self, *_: object) -> None:
+        self._forward(_signal.SIGSTOP)
+        os.kill(os.getpid(), _signal.SIGSTOP)
+        self._forward(_signal.SIGCONT)
+
+    def _notice_exit(self, *_: object) -> None:
+        if not self._reaped and self._has_exited():
+            self._on_exit()
+
+    def _has_exited(self, blocking: bool = False) -> bool:
+        options = os.WEXITED | os.WNOWAIT | (0 if blocking else os.WNOHANG)
+        return os.waitid(os.P_PID, self._pid, options) is not None
+
+
+def become(words: list[str]) -> None:
+    """Replaces the launcher by the command."""
+    for number in _IGNORED_BY_PYTHON:
+        _signal.signal(number, _signal.SIG_DFL)
+    try:
+        os.execvp(words[0], words)
+    except OSError as error:
+        raise _cannot_run(words[0], error) from None
+
+
+def exit_like(status: int) -> None:
+    """Ends the launcher as `Child.wait` says the child ended, without Python's slow shutdown."""
+    if status < 0:
+        import resource
+
+        # The launcher's core file would replace the compiler's.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if -status != _signal.SIGKILL:
+            _signal.signal(-status, _signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    os._exit(status if status >= 0 else 128 - status)
+
+
+def _cannot_run(program: str, error: OSError) -> UserError:
+    return UserError(f"cannot run {program}: {error.strerror}. Install it, or give its full path.")

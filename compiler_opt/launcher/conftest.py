@@ -1,0 +1,82 @@
+"""A small project with a policy in it, and the installed launcher."""
+
+import os
+import shutil
+import subprocess
+import sysconfig
+
+import pytest
+
+from compiler_opt.policy import answers
+from compiler_opt.policy.exceptions import FILE_NAME, Exceptions
+from compiler_opt.rollout.deployed import Deployed
+from compiler_opt.rollout.runner import Record
+from compiler_opt.testing import projects
+
+
+class Project:
+    """Runs shell commands, in which `$L` is the launcher with the project's policy."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.policy = folder / "saved_policy"
+
+    def run(self, script):
+        finished = subprocess.run(
+            ["bash", "-ec", script], cwd=self.folder, capture_output=True, text=True, timeout=120
+        )
+        assert "Traceback" not in finished.stderr, finished.stderr
+        return finished
+
+    def succeed(self, script):
+        finished = self.run(script)
+        assert finished.returncode == 0, finished.stdout + finished.stderr
+        return finished
+
+    def fail(self, script):
+        finished = self.run(script)
+        assert finished.returncode == 1 and "compiler-opt-cc: error: " in finished.stderr
+        return finished.stderr
+
+    def compile(self, compiler, flags="", source="m1.cc"):
+        """The object's bytes."""
+        self.succeed(f"{compiler} -Oz {flags} -c {source} -o out.o")
+        return self.read("out.o")
+
+    def read(self, name):
+        return (self.folder / name).read_bytes()
+
+    def script(self, name, body):
+        (self.folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (self.folder / name).chmod(0o755)
+
+    def tune(self, **fields):
+        (self.policy / FILE_NAME).write_text(Exceptions(**fields).to_json())
+
+
+@pytest.fixture(scope="session")
+def cached_policy(policy_dir, corpus, pool, tmp_path_factory):
+    """With the answers for m1.cc."""
+    folder = shutil.copytree(policy_dir, tmp_path_factory.mktemp("cached") / "policy")
+    policy = Deployed.load(folder, pool.toolchain.features)
+    [job] = pool.submit([policy.job(corpus.programs[0].modules[1], Record.FEATURES)])
+    answers.write(folder, pool.toolchain.features, job.result().decisions.features)
+    return folder
+
+
+@pytest.fixture
+def project(cached_policy, toolchain, tmp_path, tmp_path_factory, monkeypatch):
+    made = Project(projects.write_build(tmp_path / "project", projects.sources()))
+    shutil.copytree(cached_policy, made.policy)
+    for folder in ("bin", "tmp"):
+        (tmp_path / folder).mkdir()
+    for name in ("clang", "clang++"):
+        (tmp_path / "bin" / name).symlink_to(toolchain.clang)
+    for name in [name for name in os.environ if name.startswith("CCACHE_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{sysconfig.get_path('scripts')}", prepend=":")
+    monkeypatch.setenv("L", f"compiler-opt-cc --policy_path={made.policy}")
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "ccache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    return made
