@@ -1,5 +1,6 @@
 """The command line of `compiler-opt-cc`."""
 
+import gc
 import os
 import sys
 
@@ -18,6 +19,7 @@ Runs a clang command with the policy directory POLICY in charge of inlining.
 
 
 def main() -> None:
+    gc.disable()  # The process is short-lived, and its imports would set off several collections.
     try:
         status = _run(sys.argv[1:])
     except UserError as error:

@@ -41,7 +41,9 @@ def overridden(advise: Advisor, names: Sequence[str], overrides: Overrides) -> A
     finest_first = shifts[::-1]
 
     def advise_with_overrides(observation: bytes) -> bool:
-        lanes = sum(map(mul, memoryview(observation).cast("Q"), packed))
+        values = memoryview(observation).cast("Q").tolist()
+        # Most features are zero, and adding long integers is what takes the time.
+        lanes = sum(filter(None, map(mul, values, packed)))
         for shift in finest_first:
             key = ((lanes >> shift & _MASK) ^ _SIGN) - _SIGN
             if key in overrides:
