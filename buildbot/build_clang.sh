@@ -58,7 +58,7 @@ fill_once() {
 
 fetch_sources() {
   say "Downloading and unpacking the source of LLVM $package_version"
-  "$checkout/compiler_opt/benchmark/debian_source.sh" "$work/download" \
+  "$checkout/compiler_opt/corpus/debian_source.sh" "$work/download" \
     "llvm-toolchain-$major=$package_version" ||
     fail "the source that matches the installed llvm-$major-dev is not available" \
       "If the archive has moved on: apt-get update && apt-get install llvm-$major-dev"

@@ -11,7 +11,6 @@ import numpy as np
 from absl import flags
 
 from compiler_opt import atomic
-from compiler_opt.clang import sizes
 from compiler_opt.clang.channel import DECISION, DEFAULT
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
@@ -19,8 +18,7 @@ from compiler_opt.cli.terminal import Terminal
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import UserError
 from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Compiled, Job, Record
+from compiler_opt.rollout.runner import Job, Record
 
 # Upstream keys examples by function for other problems; for inlining there is one key.
 _KEY = "default"
@@ -60,12 +58,6 @@ def _choose(modules: list[Module], options: flags.FlagValues) -> list[Module]:
     return matching[:count]
 
 
-def _text_bytes(pool: Pool, compiled: Compiled) -> int:
-    with pool.manager.scratch_folder() as folder:
-        (folder / "module.o").write_bytes(compiled.object)
-        return sizes.measure(pool.manager, pool.toolchain, [folder / "module.o"])[0].text
-
-
 def _run(options: flags.FlagValues) -> None:
     outcomes: collections.Counter[str] = collections.Counter()
     table = io.StringIO()
@@ -99,7 +91,7 @@ def _run(options: flags.FlagValues) -> None:
             examples += 1
             before = after = 0
             if baselines or options.output_performance_path:
-                before, after = _text_bytes(pool, baseline), _text_bytes(pool, compiled)
+                before, after = (size.text for size in pool.object_sizes([baseline, compiled]))
                 csv.writer(table, lineterminator="\n").writerow(
                     [told.module.name, _KEY, before, after]
                 )

@@ -13,7 +13,7 @@ from typing import Any
 from absl import flags
 
 from compiler_opt.clang import toolchain
-from compiler_opt.cli import configuration
+from compiler_opt.cli import STARTED, configuration
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
 from compiler_opt.corpus import corpus
@@ -69,7 +69,7 @@ def define_root_dir(command: Command) -> None:
 
 def budget(options: flags.FlagValues, bounded_otherwise: bool = False) -> Budget:
     default = math.inf if bounded_otherwise else DEFAULT_BUDGET_SECONDS
-    return Budget(options.time_budget or default, whole_process=True)
+    return Budget(options.time_budget or default, STARTED)
 
 
 def configure(options: flags.FlagValues, terminal: Terminal) -> configuration.Configuration:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from compiler_opt import atomic
-from compiler_opt.corpus import description
+from compiler_opt.corpus import description, link_plan
 from compiler_opt.corpus.outcome import Result, summarize
 from compiler_opt.errors import UserError
 
@@ -26,7 +26,8 @@ class Staging:
         self._files.append(file_name)
 
     def publish(self, contents: description.Description) -> None:
-        (self.corpus / description.FILE_NAME).unlink(missing_ok=True)
+        for stale in (description.FILE_NAME, link_plan.FILE_NAME):
+            (self.corpus / stale).unlink(missing_ok=True)
         for file_name in self._files:
             (self.folder / file_name).replace(_with_parent(self.corpus / file_name))
         contents.write(self.corpus)

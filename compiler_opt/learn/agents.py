@@ -73,9 +73,10 @@ def _trajectory(features: tf.Tensor, actions: tf.Tensor, info: Any = ()) -> Traj
 
 @dataclasses.dataclass(frozen=True)
 class Batches:
-    """Arrays of shape [steps, batch]; `features` has the network's inputs on a third axis."""
+    """`features` is a table of the network's inputs. The others have the shape [steps, batch]."""
 
     features: np.ndarray
+    rows: np.ndarray
     actions: np.ndarray
     # The weight of each example for cloning; its advantage for PPO.
     values: np.ndarray
@@ -122,21 +123,23 @@ class Agents:
 
     def _run(self, loop: Any, batches: Batches, old: np.ndarray, rate: float) -> float:
         floats = (np.asarray(a, np.float32) for a in (batches.features, batches.values, old, rate))
-        return float(loop(batches.actions.astype(np.int32), *floats))
+        return float(loop(batches.rows.astype(np.int32), batches.actions.astype(np.int32), *floats))
 
     def _loop(self, step: Callable[..., Any]) -> Any:
         """All steps in one graph call, so that Python costs nothing per step."""
-        matrix = tf.TensorSpec((None, None), tf.float32)
-        cube = tf.TensorSpec((None, None, len(self._encoding.inputs)), tf.float32)
-        signature = (tf.TensorSpec((None, None), tf.int32), cube, matrix, matrix, tf.TensorSpec(()))
+        whole, real = (tf.TensorSpec((None, None), dtype) for dtype in (tf.int32, tf.float32))
+        table = tf.TensorSpec((None, len(self._encoding.inputs)), tf.float32)
+        signature = (whole, whole, table, real, real, tf.TensorSpec(()))
 
-        def loop(actions: Any, features: Any, values: Any, old: Any, rate: Any) -> tf.Tensor:
+        def loop(rows: Any, actions: Any, features: Any, values: Any, old: Any, rate: Any) -> Any:
             steps = tf.shape(actions)[0]
 
             def body(index: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
                 # The rate falls to zero, so that the result is not the last batch's noise.
                 self._cloning_rate.assign(rate * tf.cast(1 - index / steps, tf.float32))
-                loss = step(features[index], actions[index], values[index], old[index]).loss
+                loss = step(
+                    tf.gather(features, rows[index]), actions[index], values[index], old[index]
+                ).loss
                 return index + 1, total + loss
 
             _, total = tf.while_loop(

@@ -9,14 +9,14 @@ import numpy as np
 from compiler_opt.clang.channel import DEFAULT
 from compiler_opt.errors import UserError
 from compiler_opt.learn.agents import Agents, Batches
-from compiler_opt.learn.settings import CloningSettings, E, NetworkSettings
+from compiler_opt.learn.settings import CloningSettings, E, NetworkSettings, Settings
 from compiler_opt.policy import vocabulary
 from compiler_opt.policy.encoding import Encoding
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.protocol import columns
 
-_LAYERS = eval(E("LAYERS", "(128, 64)"))
-_SPACING = E("SP", 0.25)
+_LAYERS = eval(E("LAYERS", "(256, 96)"))
+_SPACING = E("SP", 0.35)
 # These describe the module, not the site. Coarse ramps tell C from C++ without memorizing files.
 _COARSE_SPACING = {"node_count": 1.0, "edge_count": 1.0}
 _STAGES = 5
@@ -71,10 +71,22 @@ def clone(
         rows = rng.integers(len(answers), size=shape)
         if hard is not None:
             rows[:, : shape[1] // 4] = rng.choice(hard, (shape[0], shape[1] // 4))
-        batches = Batches(inputs[rows], answers[rows], np.ones(shape))
+        batches = Batches(inputs, rows, answers[rows], np.ones(shape))
         loss = agents.clone(batches, settings.learning_rate * (1 - stage / stages))
         reviewed = rng.permutation(len(answers))[:_MAX_SITES_PER_REVIEW]
         margins = agents.network().margins(names, features[reviewed])
         sureness = np.where(answers[reviewed], margins, -margins)
         hard = reviewed[np.argsort(sureness)[: len(reviewed) // 100 + 1]]
         yield Stage((stage + 1) * shape[0], loss, float(np.mean(sureness > 0)))
+
+
+def cloned(
+    names: Sequence[str],
+    features: np.ndarray,
+    answers: np.ndarray,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> Agents:
+    agents = Agents(new_network(names, features, settings.network, rng), settings)
+    list(clone(agents, names, features, answers, settings.cloning, rng))
+    return agents

@@ -14,6 +14,8 @@ from compiler_opt.learn.settings import E, TrainingSettings
 from compiler_opt.learn.standing import ProgramResult
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.protocol import Heuristic, Policy
+from compiler_opt.policy.sites import Grain
+from compiler_opt.process.cancellation import ProcessFailed
 from compiler_opt.rollout import trial
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.deployed import Deployed
@@ -57,7 +59,7 @@ class Course:
         observer: Observer,
     ) -> None:
         self.name = program.name
-        self._recipes = program.links
+        self._program = program
         self._pool = pool
         self._settings = settings
         self._rng = rng
@@ -92,7 +94,11 @@ class Course:
 
     @property
     def seconds_pending(self) -> float:
-        return len(self._trials) * self.seconds_per_build
+        return sum(each.seconds_left for each in self._trials)
+
+    @property
+    def exploring(self) -> bool:
+        return bool(self._trials)
 
     def result(self) -> ProgramResult:
         before, after = self.baseline, self.sizes
@@ -109,6 +115,12 @@ class Course:
         """The features and answers of a sample of the latest build's call sites."""
         rows = self._rng.permutation(len(self._base.keys))[:_SITE_SAMPLE]
         return self._base.features(rows), self._base.column("inlined")[rows]
+
+    def distinct_sites(self) -> tuple[np.ndarray, float]:
+        """The features of a sample of distinct sites, and how many sites each one stands for."""
+        rows = np.unique(self._base.keys[:, Grain.EXACT], return_index=True)[1]
+        sample = self._rng.permutation(rows)[:_SITE_SAMPLE]
+        return self._base.features(sample), len(rows) / max(len(sample), 1)
 
     def measure(self, network: Network) -> None:
         """Builds the program under `network`. Later trials start from that build."""
@@ -130,10 +142,15 @@ class Course:
             else:
                 self.broken = True
                 self._observer.failure(compiled)
-        self._previous = (self._base, self._policy)
+        previous = (self._base, self._policy)
+        try:
+            if stale:
+                self._adopt(compiles)
+        except ProcessFailed:
+            self.broken = True  # As when the image outgrew its memory region.
+            return
+        self._previous = previous
         self._policy, self._explorer = network, None
-        if stale:
-            self._adopt(compiles)
         self.trials_since_measure = 0
         self.labels = self.labels.scaled(self._settings.label_decay)
         self.experience.age(0.7)
@@ -186,10 +203,10 @@ class Course:
         return self._policy.margins(self._base.names, features)
 
     def _adopt(self, compiles: Sequence[Compiled]) -> None:
-        self._compiles = compiles
         seen = [compiled for compiled in compiles if compiled.module.name not in self.held_out]
         unseen = [compiled for compiled in compiles if compiled.module.name in self.held_out]
-        self._base = Build.link(self._pool, seen, self._recipes)
+        self._base = Build.link(self._pool, seen, [self._program])
+        self._compiles = compiles
         if unseen:
             self.sizes = Sizes(self._pool.link(compiles).size, self._pool.link(unseen).size)
         else:

@@ -9,7 +9,7 @@ from tflite_runtime.interpreter import Interpreter
 from compiler_opt import atomic
 from compiler_opt.clang.channel import DECISION
 from compiler_opt.errors import UserError
-from compiler_opt.learn import agents
+from compiler_opt.learn import agents, saved_model
 from compiler_opt.learn.backend import quietly, tf
 from compiler_opt.policy import directory
 from compiler_opt.policy.network import Network
@@ -36,6 +36,8 @@ def export(network: Network, folder: Path, names: Sequence[str], sites: np.ndarr
         [output] = Interpreter(model_content=model).get_output_details()
         directory.write_model(partial, TflitePolicy(model, output["name"]))
         directory.write_network(partial, network)
+        if problems := saved_model.contract_violations(partial, names):
+            raise UserError(f"the exported model does not fit release mode: {'; '.join(problems)}")
         check(directory.load(partial), network, names, sites)
 
 

@@ -45,11 +45,18 @@ class NetworkSettings:
     # Widths of the hidden layers. None keeps a warm start's, or else takes the default ones.
     layers: tuple[Positive, ...] | None = None
     # The dropout rate after each hidden layer, while cloning.
-    dropout: tuple[Annotated[float, Range(0, 0.99)], ...] | None = eval(E("DROP", "None"))
+    dropout: tuple[Annotated[float, Range(0, 0.99)], ...] | None = eval(E("DROP", "(0.3, 0.3)"))
     # A folder from generate_vocab. Without one, the quantiles come from the training data.
     quantile_file_dir: str | None = None
-    # Features that the network does not see.
-    ignored_features: tuple[str, ...] = tuple(E("IGN", "").split(","))
+    # Features that the network does not see. These describe the caller and the module: with them
+    # it treats the copies of one function differently, which keeps callees alive and breaks folds.
+    ignored_features: tuple[str, ...] = (
+        "callsite_height",
+        "caller_users",
+        "caller_basic_block_count",
+        "caller_conditionally_executed_blocks",
+        *eval(E("NE", "('node_count', 'edge_count')")),
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +75,7 @@ class CloningSettings:
 @dataclasses.dataclass(frozen=True)
 class PpoSettings:
     # Gradient steps per round, on that round's labels.
-    steps: Count = E("PPO", 0)
+    steps: Count = E("PPO", 20)
     batch_size: Positive = 256
     sequence_length: Positive = 1
     learning_rate: Amount = E("PPOLR", 3e-4)
@@ -98,15 +105,15 @@ class TrainingSettings:
     trials_per_round: Positive = E("K", 3)
     # If set, the trials per round are as many as compile about this many modules.
     modules_per_round: Positive | None = None
-    # Gradient steps per round that clone the best decisions found so far.
-    cloning_steps: Count = E("STEPS", 600)
+    # Gradient steps that clone the best decisions found so far, per label that is new in the round.
+    cloning_steps_per_label: Amount = E("SPL", 0.6)
     cloning_learning_rate: Amount = E("LR", 2e-3)
-    # How strongly unlabelled sites are held to the starting policy, relative to all labels.
+    # What a guess that the starting policy is right counts for, beside a measured label.
     anchor_weight: Amount = E("ANCHOR", 0.1)
     # What is left of a label's weight each time its program is measured again.
     label_decay: Share = E("DECAY", 0.95)
     # No label counts for more bytes than this.
-    credit_cap: Annotated[float, Range(1)] = E("CAP", 300.0)
+    credit_cap: Annotated[float, Range(1)] = E("CAP", 1500.0)
     # The most labelled sites to keep per program; the oldest go first.
     max_labels: Positive = 100_000
     # The share of each program's modules that give no labels, to show how the policy carries over.

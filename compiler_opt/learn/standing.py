@@ -1,7 +1,14 @@
 """How a policy does on the programs of a corpus."""
 
 import dataclasses
+import json
 import statistics
+from collections.abc import Sequence
+from pathlib import Path
+
+from compiler_opt import atomic
+
+HISTORY = "history.json"
 
 # Growing one program outweighs shrinking another by as much.
 _HARM_FACTOR = 4
@@ -25,8 +32,9 @@ class ProgramResult:
 @dataclasses.dataclass(frozen=True)
 class Standing:
     programs: tuple[ProgramResult, ...]
-    # When it was measured.
+    # When it was measured, and the compiles up to then, its own included.
     seconds: float
+    compiles: int
     # What the policy is, if it is the one that training started from.
     is_start: str | None
 
@@ -39,3 +47,13 @@ class Standing:
         """What makes a policy the best: the mean gain, with losses counted several times."""
         gains = [program.gain for program in self.programs]
         return statistics.fmean(gain if gain > 0 else _HARM_FACTOR * gain for gain in gains)
+
+
+def write_history(root: Path, candidates: Sequence[Standing], best: Standing) -> None:
+    """Every policy that this run measured, and the index of the one that it saved."""
+    history = {
+        "version": 1,
+        "best": candidates.index(best),
+        "candidates": list(map(dataclasses.asdict, candidates)),
+    }
+    atomic.write(root / HISTORY, json.dumps(history, indent=1) + "\n")

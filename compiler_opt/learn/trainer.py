@@ -14,7 +14,7 @@ from compiler_opt.learn.course import Course
 from compiler_opt.learn.curves import Curves
 from compiler_opt.learn.schedule import Schedule, Turn
 from compiler_opt.learn.settings import Settings
-from compiler_opt.learn.standing import Standing
+from compiler_opt.learn.standing import Standing, write_history
 from compiler_opt.policy import archive, directory
 from compiler_opt.policy.network import Network
 from compiler_opt.rollout.baseline import Baseline
@@ -74,7 +74,7 @@ class Trainer:
                 self._update()
                 self._round += 1
                 self._save_checkpoint()
-            if any(course.seconds_pending for course in self.courses):
+            if any(course.exploring for course in self.courses):
                 list(self._threads.map(Course.collect, self.courses))
                 if self._round:
                     self._update()
@@ -93,7 +93,7 @@ class Trainer:
                 f"{self._folder} holds another tool's files. Choose a new output folder."
             )
         self._rng = np.random.default_rng([self._seed, self._round])
-        for program, compiles in baseline.finish():
+        for program, compiles in baseline.programs:
             training, [rng] = self._settings.training, self._rng.spawn(1)
             self.courses.append(
                 Course(program, self._pool, compiles, training, rng, self._observer)
@@ -134,10 +134,7 @@ class Trainer:
         ]:
             if self._spare_compile_seconds() > 2 * course.seconds_per_build:
                 course.explore(1)
-        network = cloning.new_network(self._names, self._sites, settings.network, self._rng)
-        agents = Agents(network, settings)
-        list(cloning.clone(agents, self._names, self._sites, answers, settings.cloning, self._rng))
-        return agents
+        return cloning.cloned(self._names, self._sites, answers, settings, self._rng)
 
     def _measure(self, network: Network) -> None:
         self._take([Turn(course, measure=True, trials=0) for course in self.courses], network)
@@ -160,7 +157,7 @@ class Trainer:
         if os.environ.get("V"):
             print(
                 self._round,
-                self._pool.compiles,
+                self._pool.finished,
                 round(self._budget.elapsed()),
                 *[
                     (t.course.name, t.trials, round(100 * t.course.gain, 2) if t.measure else None)
@@ -182,6 +179,7 @@ class Trainer:
         standing = Standing(
             tuple(course.result() for course in self.courses),
             self._budget.elapsed(),
+            self._pool.finished,
             start if network.same_as(self._anchor) else None,
         )
         first = not self.candidates
@@ -192,8 +190,9 @@ class Trainer:
                 export.export(network, self._folder, self._names, self._sites)
             self.best = standing
             self._observer.gain(standing.gain)
+        write_history(self._root, self.candidates, self.best)
         scalars = {"gain/mean": 100 * standing.gain, "gain/best": 100 * self.best.gain}
-        self._curves.add(self._round, {**scalars, "work/compiles": self._pool.compiles})
+        self._curves.add(self._round, {**scalars, "work/compiles": self._pool.finished})
 
     def _bar(self, standing: Standing) -> float:
         """A policy that loses to the heuristic does not replace its clone, however slightly."""

@@ -8,9 +8,12 @@ from compiler_opt.learn.agents import Agents, Batches
 from compiler_opt.learn.course import Course
 from compiler_opt.learn.labels import Labels
 from compiler_opt.learn.settings import E, Settings
+from compiler_opt.policy import sites
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.protocol import columns
+from compiler_opt.policy.sites import Grain
 
+_STEPS = (300, 4000)
 _BATCH_SIZE = E("BATCH", 256)
 
 
@@ -33,7 +36,7 @@ def update(
 ) -> dict[str, float]:
     """Returns the losses. Sites without a label are held to the answers of `anchor`."""
     settings, ppo = all_settings.training, all_settings.ppo
-    inputs = columns(anchor.inputs, names)
+    inputs = columns(agents.network().inputs, names)
     weights = [emphasis(course.baseline.whole, course.gain) for course in courses]
     fresh = Labels.join([c.fresh.scaled(w) for c, w in zip(courses, weights, strict=True)])
     known = Labels.join([c.labels.scaled(w) for c, w in zip(courses, weights, strict=True)])
@@ -46,21 +49,42 @@ def update(
         rows = rng.integers(len(fresh), size=(ppo.steps, ppo.batch_size * ppo.sequence_length))
         better = rng.random(rows.shape) < 0.5
         advantages = np.where(better, fresh.weight[rows], -fresh.weight[rows])
-        batches = Batches(fresh.features[:, inputs][rows], fresh.inline[rows] == better, advantages)
+        batches = Batches(fresh.features[:, inputs], rows, fresh.inline[rows] == better, advantages)
         losses["ppo"] = agents.ppo(batches, agents.network().margins(names, fresh.features)[rows])
 
-    if settings.cloning_steps and len(known):
-        sites = [course.sites()[0] for course in courses]
-        features = np.concatenate(sites)
-        # Every program holds its own sites equally, whatever their number.
-        hold = np.concatenate([np.full(len(each), 1 / len(each)) for each in sites])
-        hold *= settings.anchor_weight * known.weight.sum() / hold.sum()
-        answers = np.concatenate([known.inline, anchor.margins(names, features) > 0])
-        features = np.concatenate([known.features, features])[:, inputs]
+    if settings.cloning_steps_per_label and len(known):
+        known = known.scaled(
+            np.where(known.inline == (anchor.margins(names, known.features) > 0), K["neg"], 1)
+        )
+        held = [
+            _imputed(course, anchor, names).scaled(weight * settings.anchor_weight)
+            for course, weight in zip(courses, weights, strict=True)
+        ]
+        examples = Labels.join([known, *held])
+        features, answers = examples.features[:, inputs].astype(np.float32), examples.inline
         # Drawing by the root of the weight shows light examples more often, and less loudly.
-        roots = np.sqrt(np.concatenate([known.weight, hold]))
-        shape = (settings.cloning_steps, _BATCH_SIZE)
+        roots = np.sqrt(examples.weight)
+        shape = (int(np.clip(settings.cloning_steps_per_label * len(fresh), *_STEPS)), _BATCH_SIZE)
         rows = rng.choice(len(roots), shape, p=roots / roots.sum())
-        batches = Batches(features[rows], answers[rows], roots[rows] / roots[rows].mean())
+        batches = Batches(features, rows, answers[rows], roots[rows] / roots[rows].mean())
         losses["cloning"] = agents.clone(batches, settings.cloning_learning_rate)
     return losses
+
+
+K = {"neg": E("NEG", 1.0), "floor": E("FLOOR", 5.0)}
+
+
+def _imputed(course: Course, anchor: Network, names: Sequence[str]) -> Labels:
+    """Guesses for the sites that no trial has shown to need another answer than the anchor's.
+
+    Trials go to promising sites, so their labels alone would make changes look safe. Each other
+    site counts with what a wrong answer would cost by clang's estimate: two cost units a byte.
+    """
+    features, stands_for = course.distinct_sites()
+    answers = anchor.margins(names, features) > 0
+    known = course.labels
+    deviating = known.features[known.inline != (anchor.margins(names, known.features) > 0)]
+    keys, proven = (sites.keys(names, each)[:, Grain.SITE] for each in (features, deviating))
+    cost = features[:, names.index("cost_estimate")]
+    stake = np.where(answers, np.clip(-cost, K["floor"], 40), np.clip(cost, K["floor"], 1000)) / 2
+    return Labels(features, answers, stake * stands_for, keys)[~np.isin(keys, proven)]

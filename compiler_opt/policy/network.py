@@ -1,8 +1,9 @@
 """A trained network's weights, run with NumPy."""
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -43,10 +44,14 @@ class Network:
         return self.layers == other.layers and all(map(np.array_equal, self.weights, other.weights))
 
     def advisor(self, names: list[str]) -> Advisor:
+        margin = self.margin_of(names)
+        return lambda observation: margin(observation) > 0
+
+    def margin_of(self, names: Sequence[str]) -> Callable[[bytes], float]:
+        """A function of one observation, for one compile: most of its sites are look-alikes."""
         wanted = np.array(columns(self.inputs, names))
-        return lambda observation: bool(
-            self._forward(np.frombuffer(observation, np.int64)[wanted])[0] > 0
-        )
+        margin = functools.cache(lambda row: self._forward(np.frombuffer(row, np.int64)).item())
+        return lambda observation: margin(np.frombuffer(observation, np.int64)[wanted].tobytes())
 
     def margins(self, names: Sequence[str], features: np.ndarray) -> np.ndarray:
         wanted = columns(self.inputs, names)

@@ -11,9 +11,10 @@ from tflite_runtime.interpreter import Interpreter, OpResolverType
 from compiler_opt.clang.channel import Advisor
 from compiler_opt.policy.protocol import columns
 
+_REMEMBERED_SITES = 50_000
 _INPUT_PREFIX = "action_"
 # tf-agents adds these inputs, and clang leaves them at zero.
-_ZERO_INPUTS = ("discount", "reward", "step_type")
+ZERO_INPUTS = ("discount", "reward", "step_type")
 
 
 def _feature(tensor: dict[str, Any]) -> str:
@@ -37,7 +38,7 @@ class TflitePolicy:
     @functools.cached_property
     def inputs(self) -> Sequence[str]:
         features = map(_feature, _interpreter(self.model).get_input_details())
-        return tuple(name for name in features if name not in _ZERO_INPUTS)
+        return tuple(name for name in features if name not in ZERO_INPUTS)
 
     def contract_violations(self) -> list[str]:
         """What clang would crash on or, worse, silently misread."""
@@ -47,7 +48,7 @@ class TflitePolicy:
             name = tensor["name"]
             if name != f"{_INPUT_PREFIX}{_feature(tensor)}:0":
                 problems.append(f"input {name} is not named {_INPUT_PREFIX}<feature>:0")
-            elif _feature(tensor) not in _ZERO_INPUTS and not _is_one_int64(tensor):
+            elif _feature(tensor) not in ZERO_INPUTS and not _is_one_int64(tensor):
                 problems.append(f"input {name} is not a single int64")
             if tensor["index"] != position:
                 problems.append(f"input {position} ({name}) is tensor {tensor['index']}")
@@ -59,28 +60,35 @@ class TflitePolicy:
         return problems
 
     def advisor(self, names: list[str]) -> Advisor:
-        interpreter = _interpreter(self.model)
-        wanted = dict(zip(self.inputs, columns(self.inputs, names), strict=True))
-        feeds = []
-        for tensor in interpreter.get_input_details():
-            if _feature(tensor) in wanted:
-                feeds.append((interpreter.tensor(tensor["index"]), wanted[_feature(tensor)]))
-            else:
-                interpreter.set_tensor(tensor["index"], np.zeros(tensor["shape"], tensor["dtype"]))
-        [decision] = (
-            interpreter.tensor(tensor["index"])
-            for tensor in interpreter.get_output_details()
-            if tensor["name"] == self.output
-        )
+        return _advisor(self, tuple(names))
 
-        def advise(observation: bytes) -> bool:
-            values = memoryview(observation).cast("q")
-            for view, column in feeds:
-                view().fill(values[column])
-            interpreter.invoke()
-            return bool(decision().item())
 
-        return advise
+# A worker meets the same sites build after build, and a look-up is twenty times faster than TFLite.
+@functools.lru_cache(maxsize=2)
+def _advisor(policy: TflitePolicy, names: tuple[str, ...]) -> Advisor:
+    interpreter = _interpreter(policy.model)
+    wanted = columns(policy.inputs, names)
+    feeds = []
+    for tensor in interpreter.get_input_details():
+        if _feature(tensor) in policy.inputs:
+            feeds.append(interpreter.tensor(tensor["index"]))
+        else:
+            interpreter.set_tensor(tensor["index"], np.zeros(tensor["shape"], tensor["dtype"]))
+    [decision] = (
+        interpreter.tensor(tensor["index"])
+        for tensor in interpreter.get_output_details()
+        if tensor["name"] == policy.output
+    )
+    selection = np.array(wanted, int)
+
+    @functools.lru_cache(maxsize=_REMEMBERED_SITES)
+    def decide(inputs: bytes) -> bool:
+        for view, value in zip(feeds, memoryview(inputs).cast("q"), strict=True):
+            view().fill(value)
+        interpreter.invoke()
+        return bool(decision().item())
+
+    return lambda observation: decide(np.frombuffer(observation, np.int64)[selection].tobytes())
 
 
 def _is_one_int64(tensor: dict[str, Any]) -> bool:

@@ -7,14 +7,24 @@ from pathlib import Path
 _LAUNCHER = "compiler-opt-cc"
 
 
+def _launcher(policy_path: Path, program: str = _LAUNCHER) -> list[str]:
+    # Absolute, because builds run the compiler from folders of their own.
+    return [program, f"--policy_path={policy_path.absolute()}"]
+
+
+def _cmake(launcher: list[str]) -> dict[str, str]:
+    words = ";".join(word.replace(";", r"\;") for word in launcher)
+    return {f"-DCMAKE_{language}_COMPILER_LAUNCHER": words for language in ("C", "CXX")}
+
+
+def cmake_options(policy_path: Path, program: str) -> list[str]:
+    """Arguments for `cmake`, given the launcher's path."""
+    return [f"{name}={value}" for name, value in _cmake(_launcher(policy_path, program)).items()]
+
+
 def build_lines(policy_path: Path, clang: Path) -> dict[str, str]:
     """A shell command each for CMake, Make and Meson."""
-    # Absolute, because builds run the compiler from folders of their own.
-    launcher = [_LAUNCHER, f"--policy_path={policy_path.absolute()}"]
-    cmake_list = ";".join(word.replace(";", r"\;") for word in launcher)
-    cmake = dict.fromkeys(
-        ["-DCMAKE_C_COMPILER_LAUNCHER", "-DCMAKE_CXX_COMPILER_LAUNCHER"], cmake_list
-    )
+    launcher = _launcher(policy_path)
     sibling = clang.with_name(clang.name.replace("clang", "clang++", 1))
     has_sibling = sibling != clang and sibling.exists()
     cxx = [_short(sibling)] if has_sibling else [_short(clang), "--driver-mode=g++"]
@@ -25,7 +35,7 @@ def build_lines(policy_path: Path, clang: Path) -> dict[str, str]:
     }
     make = {name: value.replace("$", "$$") for name, value in compilers.items()}
     return {
-        "CMake": f"cmake -B build {_assignments(cmake)}",
+        "CMake": f"cmake -B build {_assignments(_cmake(launcher))}",
         "Make": f"make {_assignments(make)}",
         "Meson": f"{_assignments(compilers)} meson setup build",
     }

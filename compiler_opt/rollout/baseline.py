@@ -1,6 +1,7 @@
 """The first build of a corpus, with the heuristic's own decisions."""
 
 import dataclasses
+import functools
 import math
 import zlib
 
@@ -67,8 +68,9 @@ class Baseline:
             [Job(module, Heuristic(), record=FOR_CREDIT) for module in self.corpus.modules]
         )
 
-    def finish(self) -> list[tuple[Program, list[Compiled]]]:
-        """The modules that compiled, by program. Programs without a decision are left out."""
+    @functools.cached_property
+    def programs(self) -> list[tuple[Program, list[Compiled]]]:
+        """Waits for the modules that compile, by program. Those without decisions are left out."""
         futures, self._futures = iter(self._futures), []
         programs = []
         failures = 0

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from compiler_opt.clang.link import Linked, Recipe
+from compiler_opt.clang import image
+from compiler_opt.corpus.corpus import Program
 from compiler_opt.policy import sites
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Compiled, Decisions
@@ -16,16 +17,31 @@ from compiler_opt.rollout.runner import Compiled, Decisions
 class Build:
     names: tuple[str, ...]
     compiles: Sequence[Compiled]
-    recipes: Sequence[Recipe]
-    linked: Linked
+    programs: Sequence[Program]
+    # One linked size per program.
+    sizes: tuple[int, ...]
+    layout: image.Layout
 
     @classmethod
-    def link(cls, pool: Pool, compiles: Sequence[Compiled], recipes: Sequence[Recipe]) -> "Build":
-        return cls(pool.toolchain.features, compiles, recipes, pool.link(compiles, recipes))
+    def link(cls, pool: Pool, compiles: Sequence[Compiled], programs: Sequence[Program]) -> "Build":
+        """Links each program from those of its modules that are among `compiles`."""
+        by_name = {compiled.module.name: compiled for compiled in compiles}
+        linked = [
+            pool.link([by_name[m.name] for m in each.modules if m.name in by_name], each.links)
+            for each in programs
+        ]
+        sizes = tuple(each.size for each in linked)
+        layout = image.merge([each.layout for each in linked])
+        return cls(pool.toolchain.features, compiles, programs, sizes, layout)
 
     @property
     def size(self) -> int:
-        return self.linked.size
+        return sum(self.sizes)
+
+    @property
+    def seconds(self) -> float:
+        """What its compiles took, on one core."""
+        return sum(compiled.seconds for compiled in self.compiles)
 
     def column(self, field: str) -> np.ndarray:
         """One field of `Decisions`, for all modules end to end."""

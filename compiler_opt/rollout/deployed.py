@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import UserError
@@ -31,6 +32,5 @@ class Deployed:
         policy = self.model if self.exceptions.uses_model(module.name) else Heuristic()
         return Job(module, policy, self.exceptions.sites, record)
 
-    def overriding(self, sites: dict[int, bool]) -> "Deployed":
-        merged = {**self.exceptions.sites, **sites}
-        return Deployed(self.model, dataclasses.replace(self.exceptions, sites=merged))
+    def with_exceptions(self, **fields: Any) -> "Deployed":
+        return Deployed(self.model, dataclasses.replace(self.exceptions, **fields))

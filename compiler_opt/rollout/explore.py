@@ -34,7 +34,9 @@ class Flip:
 
     keys: list[int]
     inline: bool
+    callees: frozenset[int]
     kind: int
+    # How many functions it may change.
     functions: int
 
 
@@ -109,7 +111,7 @@ class Explorer:
         cost = features[:, base.names.index("cost_estimate")]
         margin = np.abs(margins(features)) if margins else np.zeros(len(rows))
 
-        layout = base.linked.layout
+        layout = base.layout
         folds = np.array([layout[f].address if f in layout else f for f in self._callees.tolist()])
         emitted = folds != self._callees
         # Doubling leaves the lowest bit for the answer, so that a group has only one.
@@ -179,7 +181,8 @@ class Explorer:
                 identity = int(self._identity[candidate])
                 tries[identity] = tries.get(identity, 0) + 1
                 kind = int(self._kind[candidate])
-                flips.append(Flip(keys, not self._inlined[first], kind, len(reached)))
+                callees = frozenset(self._callees[rows].tolist())
+                flips.append(Flip(keys, not self._inlined[first], callees, kind, len(reached)))
         return flips
 
     def _best_first(self, rng: np.random.Generator) -> Iterator[int]:

@@ -17,7 +17,7 @@ from concurrent.futures import Future
 
 import threadpoolctl
 
-from compiler_opt.clang import link
+from compiler_opt.clang import link, sizes
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.rollout.runner import CompilationRunner, Compiled, Job
@@ -63,9 +63,9 @@ class Pool:
         self.manager = manager
         self.toolchain = toolchain
         self.workers = workers
-        self.compiles = 0
+        # Compiles that have ended.
+        self.finished = 0
         self._echo = echo
-        self._lock = threading.Lock()
         # The arrays here are small: BLAS threads would only spin on cores that clang needs.
         threadpoolctl.threadpool_limits(1)
         context = multiprocessing.get_context("spawn")
@@ -107,10 +107,13 @@ class Pool:
                     shlex.join([str(self.toolchain.clang), *job.module.arguments()]),
                     file=sys.stderr,
                 )
-        with self._lock:
-            self.compiles += len(jobs)
-            futures = {index: self._executor.submit(_compile, jobs[index]) for index in order}
+        futures = {index: self._executor.submit(_compile, jobs[index]) for index in order}
+        for future in futures.values():
+            future.add_done_callback(self._count)
         return [futures[index] for index in range(len(jobs))]
+
+    def _count(self, _: object) -> None:
+        self.finished += 1
 
     def results(self, jobs: Sequence[Job], observer: Observer) -> Iterator[Compiled]:
         """Runs the jobs and yields in their order, holding only a few results at a time."""
@@ -129,3 +132,10 @@ class Pool:
     ) -> link.Linked:
         objects = {compiled.module.name: compiled.object for compiled in compiles}
         return link.link(self.manager, self.toolchain, objects, recipes)
+
+    def object_sizes(self, compiles: Sequence[Compiled]) -> list[sizes.Size]:
+        with self.manager.scratch_folder() as folder:
+            paths = [folder / f"{number}.o" for number in range(len(compiles))]
+            for path, compiled in zip(paths, compiles, strict=True):
+                path.write_bytes(compiled.object)
+            return sizes.measure(self.manager, self.toolchain, paths)

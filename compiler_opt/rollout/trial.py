@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from compiler_opt.policy import sites
+from compiler_opt.process.cancellation import ProcessFailed
 from compiler_opt.rollout import credit
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.deployed import Deployed
@@ -34,42 +36,58 @@ def compare(before: Build, after: Build, changed: np.ndarray) -> list[Finding]:
     changes = {
         cause: credit.Change(callers[rows].tolist(), cause[:1]) for cause, rows in groups.items()
     }
-    credits = credit.assign(
-        changes, before.linked.layout, after.linked.layout, (before.graph, after.graph)
-    )
+    credits = credit.assign(changes, before.layout, after.layout, (before.graph, after.graph))
     return [Finding(*cause, np.array(rows), credits[cause]) for cause, rows in groups.items()]
 
 
 class Trial:
-    """A build of `base` with `flips`. It compiles in the background from its creation."""
+    """A build of `base`, which `policy` made, with `flips`. It compiles from its creation on."""
 
     def __init__(self, pool: Pool, base: Build, policy: Deployed, flips: Sequence[Flip]) -> None:
         self.base = base
         self.flips = flips
         self._pool = pool
-        overrides = {key: flip.inline for flip in flips for key in flip.keys}
+        self._standing = policy.exceptions.sites
+        flipped = {key: flip.inline for flip in flips for key in flip.keys}
+        hits = np.isin(base.keys, np.fromiter(flipped, np.int64))
+        # A finer exception would outrank the flip, so it goes.
+        outranking = set(base.keys[np.logical_or.accumulate(hits, axis=1)].tolist())
+        kept = {key: inline for key, inline in self._standing.items() if key not in outranking}
+        self.policy = policy.with_exceptions(sites=kept | flipped)
         # Only modules that hold a flipped site can come out differently.
-        hit = np.isin(base.keys, np.fromiter(overrides, np.int64)).any(axis=1)
-        affected = [index for index, rows in enumerate(base.by_module(hit)) if rows.any()]
-        changed = policy.overriding(overrides)
-        jobs = [changed.job(base.compiles[index].module, FOR_CREDIT) for index in affected]
+        affected = [index for index, rows in enumerate(base.by_module(hits)) if rows.any()]
+        jobs = [self.policy.job(base.compiles[index].module, FOR_CREDIT) for index in affected]
         self._futures = dict(zip(affected, pool.submit(jobs), strict=True))
+        # Whether the build that `finish` gives is exactly what `self.policy` makes.
+        self.complete = False
+
+    @property
+    def seconds_left(self) -> float:
+        waiting = (index for index, future in self._futures.items() if not future.done())
+        return sum(self.base.compiles[index].seconds for index in waiting)
 
     def finish(self) -> tuple[Build, list[Finding]]:
         compiles = list(self.base.compiles)
-        for index, future in self._futures.items():
+        results = {index: future.result() for index, future in self._futures.items()}
+        for index, compiled in results.items():
             # A flip that crashes clang or blows up the compile teaches nothing about that module.
-            if (compiled := future.result()).ok:
+            if compiled.ok:
                 compiles[index] = compiled
-        build = Build.link(self._pool, compiles, self.base.recipes)
-        return build, compare(self.base, build, build.column("overridden"))
+        try:
+            build = Build.link(self._pool, compiles, self.base.programs)
+        except ProcessFailed:
+            return self.base, []  # As when the image outgrew its memory region.
+        self.complete = all(compiled.ok for compiled in results.values())
+        inlined = build.column("inlined")
+        before = sites.answers(build.keys, self._standing, inlined ^ build.column("overridden"))
+        return build, compare(self.base, build, before != inlined)
 
     def savings(self, build: Build, findings: Sequence[Finding]) -> list[float]:
         """What each of the flips saved."""
         owners = {key: index for index, flip in enumerate(self.flips) for key in flip.keys}
         savings = [0.0] * len(self.flips)
         for finding in findings:
-            for key in build.keys[finding.rows[0]].tolist():
+            for key in build.keys[finding.rows[0], ::-1].tolist():
                 if key in owners:
                     savings[owners[key]] += finding.credit.saved
                     break

@@ -4,19 +4,15 @@ import math
 import time
 from typing import Protocol
 
-import psutil
-
 from compiler_opt.rollout.runner import Compiled
 
 
 class Budget:
-    """Wall time, counted from now or from the start of the process."""
+    """Wall time, counted from now or from an earlier reading of `time.monotonic`."""
 
-    def __init__(self, seconds: float = math.inf, whole_process: bool = False) -> None:
+    def __init__(self, seconds: float = math.inf, start: float | None = None) -> None:
         self.seconds = seconds
-        self._start = time.monotonic()
-        if whole_process:
-            self._start -= max(0.0, time.time() - psutil.Process().create_time())
+        self._start = time.monotonic() if start is None else start
 
     def elapsed(self) -> float:
         return time.monotonic() - self._start

@@ -1,0 +1,70 @@
+"""Builds the benchmark projects, measures, and prints the tables of docs/benchmark.md.
+
+Each measurement is kept in the work folder, so a second run only does what is missing.
+"""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from absl import flags
+
+from compiler_opt import atomic
+from compiler_opt.benchmark import extraction, modes, shrinking, training
+from compiler_opt.benchmark.projects import PROJECTS
+from compiler_opt.benchmark.workbench import Workbench
+from compiler_opt.clang import toolchain
+from compiler_opt.cli import session
+from compiler_opt.cli.command import Command
+from compiler_opt.process.cancellation import CancellationManager
+
+_TRAINING_SUITES = "references,all,module_reward,few_compiles,unseen,single"
+_OTHER_SUITES = "learners,shrink,modes,extraction"
+
+
+def main() -> None:
+    command = Command("python -m compiler_opt.benchmark", __doc__)
+    command.path("work_dir", "Holds sources, builds and results.", required=True)
+    text = f"What to measure. There are also {_OTHER_SUITES}."
+    command.define(flags.DEFINE_list, "suites", _TRAINING_SUITES, text)
+    command.define(flags.DEFINE_multi_string, "policy_path", [], "A policy to compare with.")
+    command.define(flags.DEFINE_integer, "seeds", 3, "Runs of each training.", lower_bound=1)
+    command.define(flags.DEFINE_list, "projects", ",".join(PROJECTS), "For the shrink suite.")
+    command.path("mlgo_extract_ir", "For the extraction suite: mlgo-utils' extract_ir.")
+    command.define(flags.DEFINE_string, "clang_path", None, "The compiler. Found by itself.")
+    command.num_workers()
+    session.define_budget(command, default="10m, for each run")
+    command.run(_run)
+
+
+def _run(options: flags.FlagValues) -> None:
+    seconds = options.time_budget or session.DEFAULT_BUDGET_SECONDS
+    plan = training.Plan(seconds, range(options.seed, options.seed + options.seeds))
+    policies = [Path(path).expanduser() for path in options.policy_path]
+    suites: dict[str, Callable[[Workbench], Iterator[str]]] = {
+        "references": lambda bench: training.references(bench, policies),
+        "all": lambda bench: training.all_seen(bench, plan, policies),
+        "module_reward": lambda bench: training.module_reward(bench, plan),
+        "few_compiles": lambda bench: training.few_compiles(bench, plan),
+        "unseen": lambda bench: training.unseen(bench, plan),
+        "single": lambda bench: training.single(bench, plan),
+        "learners": lambda bench: training.learners(bench, plan),
+        "shrink": lambda bench: shrinking.shrink(bench, seconds, options.projects),
+        "modes": modes.modes,
+        "extraction": lambda bench: extraction.extraction(bench, options.mlgo_extract_ir),
+    }
+    for flag, known in (("suites", suites), ("projects", PROJECTS)):
+        if unknown := set(options[flag].value).difference(known):
+            raise flags.Error(f"--{flag} takes {', '.join(known)}, not {min(unknown)}")
+    if "extraction" in options.suites and not options.mlgo_extract_ir:
+        raise flags.Error("the extraction suite needs --mlgo_extract_ir")
+    with CancellationManager() as manager, atomic.exclusive(options.work_dir):
+        found = toolchain.discover(manager, toolchain.ToolPaths(options.clang_path))
+        bench = Workbench(options.work_dir, manager, found, options.num_workers)
+        print(f"clang {found.version}, {bench.cores} cores\n", flush=True)
+        for suite in options.suites:
+            for table in suites[suite](bench):
+                print(table, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,178 @@
+"""What `shrink` gains in a real rebuild through the launcher, and what that costs."""
+
+import json
+import math
+import re
+import shutil
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from compiler_opt.benchmark import tables
+from compiler_opt.benchmark.projects import PROJECTS
+from compiler_opt.benchmark.workbench import Workbench
+from compiler_opt.errors import UserError
+from compiler_opt.process.cancellation import Command
+from compiler_opt.report.build_lines import cmake_options
+
+# The builds whose time is compared are repeated this often, in turn.
+_TIMED = {"leveldb": 3, "lua": 3}
+_RUNS = 5
+_LUA_SCRIPT = """
+local function fib(n) if n < 2 then return n end return fib(n - 1) + fib(n - 2) end
+local words, seed = {}, 1
+for i = 1, 100000 do
+  seed = seed * 48271 % 2147483647
+  words[i] = string.format("%x", seed):gsub("a+", "-")
+end
+table.sort(words)
+local next_word = coroutine.wrap(function() for _, w in ipairs(words) do coroutine.yield(w) end end)
+local sum = 0
+for _ = 1, #words do sum = (sum * 31 + #next_word()) % 1000003 end
+print(fib(30), sum, select(2, pcall(error, "caught")), #table.concat(words))
+"""
+# A new helper and its use, a new check, a new member function, and a log line in a large function.
+_NINJA_EDITS = (
+    (
+        "src/ninja.cc",
+        r"^int GuessParallelism\(\) \{",
+        'int JobsFromEnvironment() {\n  const char* text = getenv("NINJA_JOBS");\n'
+        "  return text ? atoi(text) : 0;\n}\n"
+        "\\g<0>\n  if (int jobs = JobsFromEnvironment())\n    return jobs;",
+    ),
+    (
+        "src/manifest_parser.cc",
+        r"^bool ManifestParser::ParsePool\(string\* err\) \{",
+        '\\g<0>\n  if (state_->pools_.size() > 1000)\n    return lexer_.Error("too many pools: "'
+        " + std::to_string(state_->pools_.size()), err);",
+    ),
+    (
+        "src/graph.h",
+        r"^  bool is_phony\(\) const;",
+        "\\g<0>\n  std::vector<std::string> InputPaths() const;",
+    ),
+    (
+        "src/graph.cc",
+        r"^bool Edge::is_phony\(\) const \{",
+        "vector<string> Edge::InputPaths() const {\n  vector<string> paths;\n"
+        "  for (Node* node : inputs_)\n    paths.push_back(node->path());\n  return paths;\n}\n\\g<0>",
+    ),
+    (
+        "src/build.cc",
+        r"^bool Builder::StartEdge\(Edge\* edge, string\* err\) \{",
+        '\\g<0>\n  for (const string& path : edge->InputPaths())\n    EXPLAIN("input %s", path.c_str());',
+    ),
+)
+
+
+def shrink(bench: Workbench, seconds: float, names: Sequence[str]) -> Iterator[str]:
+    runs = {name: f"shrink-{name}-{seconds:g}s" for name in names}
+    results = {
+        name: bench.result(run, lambda: _shrink(bench, name, run, seconds))  # noqa: B023
+        for name, run in runs.items()
+    }
+    rows = [
+        [
+            name,
+            f"{each['plain']:,}",
+            f"{each['rebuilt']:,}",
+            tables.spread([100 * (1 - each["rebuilt"] / each["plain"])]),
+            f"{each['predicted']:,}",
+            tables.spread([each["build_time_ratio"]]),
+        ]
+        for name, each in results.items()
+    ]
+    header = ["Project", "-Oz", "Rebuilt", "% smaller", "Predicted", "Build time, x plain"]
+    yield tables.markdown(f"shrink --time_budget={seconds:g}s, then a rebuild", header, rows)
+
+    rows = []
+    if "ninja" in runs:
+        ratio = bench.result(f"{runs['ninja']}-tests", lambda: _ninja_tests(bench, runs["ninja"]))
+        rows.append(["ninja's unit tests pass; run time, x -Oz", tables.spread([ratio])])
+        edited = bench.result(f"{runs['ninja']}-edits", lambda: _edited(bench, runs["ninja"]))
+        kept = edited / (results["ninja"]["plain"] - results["ninja"]["rebuilt"])
+        rows.append([f"ninja's gain left after {len(_NINJA_EDITS)} edits, %", f"{100 * kept:.1f}"])
+    if "lua" in runs:
+        ratio = bench.result(f"{runs['lua']}-script", lambda: _lua_script(bench, runs["lua"]))
+        rows.append(["lua runs a script alike; run time, x -Oz", tables.spread([ratio])])
+    if rows:
+        yield tables.markdown("The rebuilt programs", ["Check", "Result"], rows)
+
+
+def _builds(
+    bench: Workbench, name: str, run: str, source: Path | None = None, more: Sequence[str] = ()
+) -> tuple[Path, Path]:
+    """Configures a plain build, and one through the launcher."""
+    [launcher] = bench.command("compiler-opt-cc")
+    through = cmake_options(bench.folder / "runs" / run / "saved_policy", launcher)
+    plain, shrunk = (bench.fresh("builds", f"{name}-{kind}") for kind in ("plain", "shrunk"))
+    bench.configure(name, plain, more, source)
+    bench.configure(name, shrunk, [*more, *through], source)
+    return plain, shrunk
+
+
+def _shrink(bench: Workbench, name: str, run: str, seconds: float) -> dict[str, Any]:
+    output = bench.fresh("runs", run)
+    database = bench.configure(name, bench.fresh("builds", f"{name}-plain"))
+    arguments = [f"--input={database}", f"--output_dir={output}", f"--time_budget={seconds}"]
+    command = bench.command("compiler-opt", "shrink", "--standard_link", *arguments)
+    started = time.monotonic()
+    bench.manager.run([*command, *bench.compiling_flags()], math.inf)
+    taken = time.monotonic() - started
+    plain, shrunk = _builds(bench, name, run)
+    ratios = [
+        bench.timed_build(name, shrunk) / bench.timed_build(name, plain)
+        for _ in range(_TIMED.get(name, 1))
+    ]
+    return {
+        "seconds": taken,
+        "predicted": json.loads((output / "report.json").read_bytes())["policy"]["linked_bytes"],
+        "plain": bench.built_size(name, plain),
+        "rebuilt": bench.built_size(name, shrunk),
+        "build_time_ratio": statistics.median(ratios),
+    }
+
+
+def _run_time_ratio(bench: Workbench, plain: Command, shrunk: Command) -> float:
+    """Raises unless both succeed and print the same."""
+    seconds: tuple[list[float], list[float]] = ([], [])
+    printed = set()
+    with bench.manager.scratch_folder() as folder:
+        for _ in range(_RUNS):
+            for command, times in zip((plain, shrunk), seconds, strict=True):
+                started = time.monotonic()
+                printed.add(bench.manager.run(command, cwd=folder).splitlines()[-1])
+                times.append(time.monotonic() - started)
+    if len(printed) > 1:
+        raise UserError(f"{shrunk[0]} and {plain[0]} print different results: {printed}")
+    return min(seconds[1]) / min(seconds[0])
+
+
+def _ninja_tests(bench: Workbench, run: str) -> float:
+    builds = _builds(bench, "ninja", run, more=["-DBUILD_TESTING=ON"])
+    for build in builds:
+        PROJECTS["ninja"].build(bench.manager, build, bench.cores, ["ninja_test"])
+    return _run_time_ratio(bench, [builds[0] / "ninja_test"], [builds[1] / "ninja_test"])
+
+
+def _lua_script(bench: Workbench, run: str) -> float:
+    plain, shrunk = (
+        bench.folder / "builds" / f"lua-{kind}" / "lua" for kind in ("plain", "shrunk")
+    )
+    return _run_time_ratio(bench, [plain, "-e", _LUA_SCRIPT], [shrunk, "-e", _LUA_SCRIPT])
+
+
+def _edited(bench: Workbench, run: str) -> int:
+    """The bytes that the policy saves after the edits."""
+    source = shutil.copytree(bench.source("ninja"), bench.fresh("sources", "ninja-edited"))
+    for name, pattern, replacement in _NINJA_EDITS:
+        text, count = re.subn(pattern, replacement, (source / name).read_text(), flags=re.MULTILINE)
+        if count != 1:
+            raise UserError(f"{source / name} has {count} places like {pattern}, not one")
+        (source / name).write_text(text)
+    plain, shrunk = _builds(bench, "ninja", run, source)
+    for build in (plain, shrunk):
+        bench.timed_build("ninja", build)
+    return bench.built_size("ninja", plain) - bench.built_size("ninja", shrunk)

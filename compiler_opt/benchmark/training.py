@@ -1,0 +1,197 @@
+"""What a trained policy gains, on projects that it saw and on those that it did not."""
+
+import dataclasses
+import json
+import statistics
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from compiler_opt.benchmark import plot, tables, usage
+from compiler_opt.benchmark.projects import CXX_NAMES, PROJECTS
+from compiler_opt.benchmark.workbench import Workbench
+from compiler_opt.learn.standing import HISTORY
+
+_ALL = tuple(PROJECTS)
+_THRESHOLDS = (15, 25, 40)
+_SINGLE = ("leveldb", "ninja", "yaml-cpp")
+_LEARNERS = {
+    "default": (),
+    "ppo": ("TrainingSettings.cloning_steps_per_label=0", "PpoSettings.steps=300"),
+    "cloning": ("PpoSettings.steps=0",),
+    "one-round": ("TrainingSettings.rounds=1", "TrainingSettings.trials_per_round=1"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    seconds: float
+    seeds: Sequence[int]
+
+
+def _train(
+    bench: Workbench,
+    seen: Sequence[str],
+    tested: Sequence[str],
+    plan: Plan,
+    learner: str = "default",
+) -> list[dict[str, Any]]:
+    """A run per seed. The sizes come from compiling anew with the exported model."""
+    missing = [name for name in _ALL if name not in seen]
+    label = seen[0] if len(seen) == 1 else f"without-{missing[0]}" if missing else "all"
+
+    def run(name: str, seed: int) -> dict[str, Any]:
+        root = bench.fresh("runs", name)
+        arguments = [f"--data_path={bench.corpus(seen)}", f"--root_dir={root}", f"--seed={seed}"]
+        arguments += [f"--time_budget={plan.seconds}", *bench.compiling_flags()]
+        if learner == "module-reward":
+            command = [sys.executable, "-m", "compiler_opt.benchmark.module_reward", *arguments]
+        else:
+            bindings = (f"--gin_bindings={binding}" for binding in _LEARNERS[learner])
+            command = bench.command("train_locally", *arguments, *bindings)
+        result: dict[str, Any] = {"usage": usage.watch(bench.manager, command, bench.cores)}
+        if learner == "module-reward":
+            result["compiles"] = int((root / "compiles").read_text())
+        else:
+            result["candidates"] = json.loads((root / HISTORY).read_bytes())["candidates"]
+            result["compiles"] = result["candidates"][-1]["compiles"]
+        return {**result, "sizes": bench.sizes(tested, root / "saved_policy")}
+
+    names = {f"{label}-{learner}-{plan.seconds:g}s-seed{seed}": seed for seed in plan.seeds}
+    return [bench.result(name, lambda: run(name, names[name])) for name in names]  # noqa: B023
+
+
+def _row(label: str, gains: Sequence[dict[str, float]], compiles: Sequence[int] = ()) -> list[str]:
+    """`gains` has an entry per seed."""
+    cells = [tables.spread([each[name] for each in gains if name in each]) for name in _ALL]
+    whole = all(name in gains[0] for name in CXX_NAMES)
+    mean = tables.spread([_cxx_mean(each) for each in gains if whole])
+    return [label, *cells, mean, f"{statistics.fmean(compiles):,.0f}" if compiles else ""]
+
+
+def _runs_row(bench: Workbench, label: str, runs: Sequence[dict[str, Any]]) -> list[str]:
+    gains = [bench.gains(run["sizes"]) for run in runs]
+    return _row(label, gains, [run["compiles"] for run in runs])
+
+
+def _separate_runs_row(bench: Workbench, label: str, runs: Sequence[Sequence[Any]]) -> list[str]:
+    """Each project has its own runs, a run per seed."""
+    merged = [
+        {name: size for run in same_seed for name, size in run["sizes"].items()}
+        for same_seed in zip(*runs, strict=True)
+    ]
+    compiles = [run["compiles"] for each in runs for run in each]
+    return _row(label, list(map(bench.gains, merged)), compiles)
+
+
+def _cxx_mean(gains: dict[str, float]) -> float:
+    return statistics.fmean(gains[name] for name in CXX_NAMES)
+
+
+def _table(title: str, rows: Sequence[Sequence[str]]) -> str:
+    return tables.markdown(title, ["% smaller than -Oz", *_ALL, "C++ mean", "Compiles"], rows)
+
+
+def _title(text: str, plan: Plan) -> str:
+    return f"{text} (--time_budget={plan.seconds:g}s, {len(plan.seeds)} seed{'s' * (len(plan.seeds) > 1)})"
+
+
+def references(bench: Workbench, policies: Sequence[Path]) -> Iterator[str]:
+    baseline = bench.baseline()
+    tried = [
+        bench.result(
+            f"threshold-{value}",
+            lambda: bench.sizes(_ALL, flags=["-mllvm", f"-inline-threshold={value}"]),  # noqa: B023
+        )
+        for value in _THRESHOLDS
+    ]
+    best = {name: min(sizes[name] for sizes in (baseline, *tried)) for name in _ALL}
+    rows = [["-Oz, linked bytes", *(f"{baseline[name]:,}" for name in _ALL), "", ""]]
+    rows.append(_row("Best -inline-threshold", [bench.gains(best)]))
+    rows += [_row(path.name, [given_policy(bench, path)]) for path in policies]
+    yield _table("Without training", rows)
+
+
+def given_policy(bench: Workbench, path: Path) -> dict[str, float]:
+    name = "policy" + str(path.resolve()).replace("/", "-")
+    return bench.gains(bench.result(name, lambda: bench.sizes(_ALL, path)))
+
+
+def all_seen(bench: Workbench, plan: Plan, policies: Sequence[Path]) -> Iterator[str]:
+    runs = _train(bench, _ALL, _ALL, plan)
+    first = [run["candidates"][0]["programs"] for run in runs]
+    rows = [
+        _row(label, [bench.gains({p["name"]: p[key] for p in programs}) for programs in first])
+        for label, key in (
+            ("The heuristic's answers, through the channel", "baseline_bytes"),
+            ("Cloned heuristic", "policy_bytes"),
+        )
+    ]
+    rows.append(_runs_row(bench, "train_locally", runs))
+    yield _table(_title("One policy, all projects seen", plan), rows)
+    yield _usage_table("train_locally", runs)
+
+    curves = [
+        [
+            (
+                each["compiles"],
+                _cxx_mean(bench.gains({p["name"]: p["policy_bytes"] for p in each["programs"]})),
+            )
+            for each in run["candidates"]
+        ]
+        for run in runs
+    ]
+    levels = {path.name: _cxx_mean(given_policy(bench, path)) for path in policies}
+    plot.gain_against_compiles(bench.folder / "gain.png", curves, levels)
+
+
+def module_reward(bench: Workbench, plan: Plan) -> Iterator[str]:
+    runs = _train(bench, _ALL, _ALL, plan, "module-reward")
+    label = "One object-size reward per module"
+    yield _table(_title("Upstream's way, all projects seen", plan), [_runs_row(bench, label, runs)])
+    yield _usage_table(label, runs)
+
+
+def few_compiles(bench: Workbench, plan: Plan) -> Iterator[str]:
+    runs = _train(bench, _ALL, _ALL, plan, "one-round")
+    yield _table(_title("One round of one trial", plan), [_runs_row(bench, "train_locally", runs)])
+
+
+def unseen(bench: Workbench, plan: Plan) -> Iterator[str]:
+    runs = [_train(bench, [n for n in _ALL if n != name], [name], plan) for name in CXX_NAMES]
+    row = _separate_runs_row(bench, "Trained on the other six", runs)
+    yield _table(_title("Each project unseen", plan), [row])
+
+
+def single(bench: Workbench, plan: Plan) -> Iterator[str]:
+    runs = [_train(bench, [name], [name], plan) for name in _SINGLE]
+    row = _separate_runs_row(bench, "Trained on that project alone", runs)
+    yield _table(_title("One project seen", plan), [row])
+    yield _usage_table("train_locally on one project", [run for each in runs for run in each])
+
+
+def learners(bench: Workbench, plan: Plan) -> Iterator[str]:
+    labels = {"ppo": "PPO alone", "cloning": "Weighted cloning alone", "default": "Both in turn"}
+    rows = [
+        _runs_row(bench, label, _train(bench, ["yaml-cpp"], ["yaml-cpp"], plan, learner))
+        for learner, label in labels.items()
+    ]
+    yield _table(_title("The learners on one project, seen", plan), rows)
+
+
+def _usage_table(label: str, runs: Sequence[dict[str, Any]]) -> str:
+    scales = {
+        "Seconds": ("seconds", 1),
+        "Clang, % of CPU": ("clang_share", 100),
+        "Workers": ("workers_share", 100),
+        "Trainer": ("trainer_share", 100),
+        "Links": ("links_share", 100),
+        "Cores busy, %": ("busy", 100),
+        "Peak MB": ("peak_bytes", 1e-6),
+    }
+    cells = [
+        tables.spread([run["usage"][key] * scale for run in runs], digits=0)
+        for key, scale in scales.values()
+    ]
+    return tables.markdown("Time and memory", ["", *scales], [[label, *cells]])

@@ -1,0 +1,58 @@
+"""Runs a command, and sees where its time and memory go."""
+
+import collections
+import contextlib
+import math
+import subprocess
+import time
+
+import psutil
+
+from compiler_opt.process.cancellation import CancellationManager, Command
+
+_SAMPLE_SECONDS = 0.5
+
+
+def watch(manager: CancellationManager, command: Command, cores: int) -> dict[str, float]:
+    """Wall seconds, each part's share of the CPU time, how busy the cores were, and peak memory.
+
+    Memory is the proportional set size of the whole process tree, sampled twice a second.
+    """
+    seconds: dict[tuple[str, int], float] = {}
+    peak = 0
+    started = time.monotonic()
+    with manager.start(command, math.inf) as process:
+        root = psutil.Process(process.pid)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                peak = max(peak, _sample(root, seconds))
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_SAMPLE_SECONDS)
+    wall = time.monotonic() - started
+    parts: dict[str, float] = collections.defaultdict(float)
+    for (part, _), spent in seconds.items():
+        parts[part] += spent
+    total = sum(parts.values())
+    shares = {
+        f"{part}_share": parts[part] / total for part in ("clang", "workers", "trainer", "links")
+    }
+    return {"seconds": wall, "busy": total / (wall * cores), "peak_bytes": peak, **shares}
+
+
+def _sample(root: psutil.Process, seconds: dict[tuple[str, int], float]) -> int:
+    """Updates the CPU seconds, and returns the memory in use."""
+    times = root.cpu_times()
+    seconds["trainer", root.pid] = times.user + times.system
+    memory = root.memory_full_info().pss
+    working = False
+    for child in root.children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            memory += child.memory_full_info().pss
+            if "--multiprocessing-fork" in child.cmdline():
+                working, own = True, child.cpu_times()
+                seconds["workers", child.pid] = own.user + own.system
+                seconds["clang", child.pid] = own.children_user + own.children_system
+    if working:
+        # Once the workers have ended, the trainer's children include them.
+        seconds["links", root.pid] = times.children_user + times.children_system
+    return memory

@@ -1,0 +1,123 @@
+"""The benchmark's work folder: sources, builds, corpora, and the results measured so far."""
+
+import json
+import math
+import shutil
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from compiler_opt import atomic
+from compiler_opt.benchmark.projects import PROJECTS
+from compiler_opt.clang import link
+from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.corpus import corpus
+from compiler_opt.corpus.description import FILE_NAME
+from compiler_opt.corpus.flag_edits import FlagEdits
+from compiler_opt.errors import UserError
+from compiler_opt.process.cancellation import CancellationManager
+from compiler_opt.rollout.deployed import Deployed
+from compiler_opt.rollout.pool import Pool
+from compiler_opt.rollout.runner import Job
+
+_COMPILE_SECONDS = 600
+
+
+class Workbench:
+    def __init__(
+        self, folder: Path, manager: CancellationManager, toolchain: Toolchain, cores: int
+    ) -> None:
+        self.folder = folder.absolute()
+        self.manager = manager
+        self.toolchain = toolchain
+        self.cores = cores
+
+    def result(self, name: str, measure: Callable[[], Any]) -> Any:
+        """Measures once. An interrupted benchmark goes on where it stopped."""
+        path = self.folder / "results" / f"{name}.json"
+        if not path.exists():
+            print(f"Measuring {name}", file=sys.stderr)
+            atomic.write(path, json.dumps(measure(), indent=1))
+        return json.loads(path.read_bytes())
+
+    def fresh(self, *parts: str) -> Path:
+        path = self.folder.joinpath(*parts)
+        shutil.rmtree(path, ignore_errors=True)
+        return path
+
+    def command(self, script: str, *arguments: object) -> list[str]:
+        """One of our console scripts, as a user would run it."""
+        return [str(Path(sys.executable).with_name(script)), *map(str, arguments)]
+
+    def compiling_flags(self) -> list[str]:
+        return [f"--clang_path={self.toolchain.clang}", f"--num_workers={self.cores}"]
+
+    def source(self, name: str) -> Path:
+        PROJECTS[name].fetch(self.manager, self.folder / "sources" / name)
+        return self.folder / "sources" / name
+
+    def configure(
+        self, name: str, build: Path, options: Sequence[str] = (), source: Path | None = None
+    ) -> Path:
+        source = source or self.source(name)
+        return PROJECTS[name].configure(self.manager, source, build, self.toolchain.clang, options)
+
+    def timed_build(self, name: str, build: Path) -> float:
+        self.manager.run(["ninja", "-C", build, "-t", "clean"])
+        started = time.monotonic()
+        PROJECTS[name].build(self.manager, build, self.cores)
+        return time.monotonic() - started
+
+    def built_size(self, name: str, build: Path) -> int:
+        """The linked size of the objects that a real build made of the project's modules."""
+        modules = corpus.load(self.corpus([name])).modules
+        objects = {}
+        for module in modules:
+            [path] = build.glob(f"**/{module.name}")
+            objects[module.name] = path.read_bytes()
+        return link.link(self.manager, self.toolchain, objects).size
+
+    def corpus(self, names: Sequence[str]) -> Path:
+        path = self.folder / "corpora" / "+".join(names)
+        if (path / FILE_NAME).exists():
+            return path
+        if len(names) == 1:
+            database = self.configure(names[0], self.fresh("builds", names[0]))
+            command = self.command("extract_ir", f"--input={database}", f"--output_dir={path}")
+        else:
+            for name in names:
+                shutil.copytree(self.corpus([name]), path / name, dirs_exist_ok=True)
+            command = self.command("combine_training_corpus", f"--root_dir={path}")
+        self.manager.run(command, math.inf)
+        return path
+
+    def sizes(
+        self, names: Sequence[str], policy: Path | None = None, flags: Sequence[str] = ()
+    ) -> dict[str, int]:
+        """Each project's linked size under `policy`, or without the channel."""
+        deployed = Deployed.load(policy, self.toolchain.features) if policy else None
+        corpora = {name: corpus.load(self.corpus([name]), FlagEdits(flags)) for name in names}
+        sizes = {}
+        with Pool(self.manager, self.toolchain, self.cores, _COMPILE_SECONDS) as pool:
+            started = {
+                name: pool.submit(
+                    [deployed.job(m) if deployed else Job(m, None) for m in data.modules]
+                )
+                for name, data in corpora.items()
+            }
+            for name, futures in started.items():
+                compiles = [future.result() for future in futures]
+                for compiled in compiles:
+                    if not compiled.ok:
+                        raise UserError(f"{name}: {compiled.module.name}: {compiled.problem}")
+                sizes[name] = pool.link(compiles).size
+        return sizes
+
+    def baseline(self) -> dict[str, int]:
+        return self.result("Oz", lambda: self.sizes(list(PROJECTS)))
+
+    def gains(self, sizes: dict[str, int]) -> dict[str, float]:
+        """Percent smaller than -Oz."""
+        return {name: 100 * (1 - size / self.baseline()[name]) for name, size in sizes.items()}

@@ -1,0 +1,85 @@
+"""Builds the Ninja build tool, shrinks it, builds it again through the launcher, and runs it."""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags
+
+from compiler_opt.clang import sizes, toolchain
+from compiler_opt.cli import session, shrink
+from compiler_opt.cli.command import Command
+from compiler_opt.cli.evaluate import change
+from compiler_opt.cli.terminal import Terminal
+from compiler_opt.corpus.sample_project import COMPILE_FLAGS, LINK_FLAGS, NINJA
+from compiler_opt.errors import UserError
+from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
+from compiler_opt.report.build_lines import cmake_options
+from compiler_opt.rollout.watch import Budget
+
+_SHRINK_SECONDS = 150
+_BUILD_FILE = """\
+rule shout
+  command = tr a-z A-Z < $in > $out
+build loud: shout quiet
+"""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    command = Command("compiler-opt demo", __doc__)
+    command.path(
+        "output_dir", "Receives the sources, builds and report.", default="compiler-opt-demo"
+    )
+    session.define_compiling(command)
+    session.define_budget(command, default=f"{_SHRINK_SECONDS}s, for the shrink step")
+    command.run(_run, arguments)
+
+
+def _run(options: flags.FlagValues) -> None:
+    output = options.output_dir.absolute()
+    source, plain, shrunk = output / "source", output / "plain", output / "shrunk"
+    chosen = session.configure(options, Terminal("demo"))
+    with CancellationManager() as manager:
+        tools = toolchain.discover(manager, chosen.tools)
+        print(
+            f"1. Building Ninja with clang {tools.version} {COMPILE_FLAGS} {LINK_FLAGS}", flush=True
+        )
+        _fetch(manager, source)
+        NINJA.configure(manager, source, plain, tools.clang)
+        NINJA.build(manager, plain, options.num_workers)
+
+        print("2. Running compiler-opt shrink on that build", flush=True)
+        request = shrink.Request(plain, output / "result")
+        shrink.run(request, options, Budget(options.time_budget or _SHRINK_SECONDS))
+
+        print("3. Building again, through compiler-opt-cc", flush=True)
+        launcher = Path(sys.executable).with_name("compiler-opt-cc")
+        through = cmake_options(request.output / "saved_policy", str(launcher))
+        NINJA.configure(manager, source, shrunk, tools.clang, through)
+        manager.run(["ninja", "-C", shrunk, "-t", "clean"])
+        NINJA.build(manager, shrunk, options.num_workers)
+
+        print("4. Running the smaller program:", _try(manager, shrunk / "ninja"))
+        before, after = sizes.measure(manager, tools, [plain / "ninja", shrunk / "ninja"])
+    print(f"\nninja (text + data): {change(before.total, after.total)}")
+    print(f"Report: {request.output / 'report.html'}")
+
+
+def _fetch(manager: CancellationManager, source: Path) -> None:
+    try:
+        NINJA.fetch(manager, source)
+    except ProcessFailed:
+        package = NINJA.package.partition("=")[0]
+        print(f"   apt does not give {NINJA.package}; trying this system's {package}", flush=True)
+        dataclasses.replace(NINJA, package=package).fetch(manager, source)
+
+
+def _try(manager: CancellationManager, ninja: Path) -> str:
+    with manager.scratch_folder() as folder:
+        (folder / "build.ninja").write_text(_BUILD_FILE)
+        (folder / "quiet").write_text("it works")
+        manager.run([ninja], cwd=folder)
+        if (result := (folder / "loud").read_text()) != "IT WORKS":
+            raise UserError(f"{ninja} built {result!r} instead of 'IT WORKS'")
+    return result

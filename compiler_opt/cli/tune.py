@@ -1,0 +1,51 @@
+"""Searches one program for call sites where a policy, or the heuristic, is wrong.
+
+A change stays only if the link gets smaller. Repeat the command to go on.
+"""
+
+from collections.abc import Sequence
+
+from absl import flags
+
+from compiler_opt import atomic
+from compiler_opt.cli import session
+from compiler_opt.cli.command import Command
+from compiler_opt.cli.evaluate import change
+from compiler_opt.cli.terminal import Terminal
+from compiler_opt.rollout.baseline import Baseline
+from compiler_opt.tune.tuner import Tuner
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    command = Command("compiler-opt tune", __doc__)
+    command.path("data_path", "The corpus.", required=True)
+    command.path("policy_path", "The policy to start from. Without one, the heuristic.")
+    command.path("output_dir", "Receives saved_policy/.", required=True)
+    session.define_compiling(command)
+    session.define_budget(command)
+    command.run(_run, arguments)
+
+
+def _run(options: flags.FlagValues) -> None:
+    budget = session.budget(options)
+    with Terminal("tune") as terminal:
+        chosen = session.configure(options, terminal)
+        terminal.count_down(budget)
+        with (
+            session.compiling(options, chosen, options.data_path) as (pool, corpus),
+            atomic.exclusive(options.output_dir),
+        ):
+            tuner = Tuner(pool, options.output_dir, options.seed, budget, terminal)
+            baseline = Baseline(pool, corpus, None, terminal)
+            tuned = tuner.run(baseline, options.policy_path, chosen.learning)
+    sizes = zip(tuned.baseline.programs, tuned.baseline.sizes, tuned.build.sizes, strict=True)
+    print("Linked size with the heuristic -> tuned:")
+    for program, before, after in sizes:
+        print(f"  {program.name}: {change(before, after)}")
+    found = tuned.exceptions
+    base = "the policy" if found.use_model else "the heuristic"
+    print(f"{options.output_dir / 'saved_policy'} has {len(found.sites):,} exceptions to {base}.")
+    if found.heuristic_modules:
+        print(
+            f"{len(found.heuristic_modules)} modules are smaller under the heuristic, and use it."
+        )

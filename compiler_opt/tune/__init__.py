@@ -1,0 +1,1 @@
+"""The search for exceptions to a policy, in one program."""

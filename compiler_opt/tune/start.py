@@ -1,0 +1,67 @@
+"""Where the search starts: each module under the policy or the heuristic, as links smaller."""
+
+import operator
+
+from compiler_opt.process.cancellation import ProcessFailed
+from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.deployed import Deployed
+from compiler_opt.rollout.pool import Pool
+from compiler_opt.rollout.trial import FOR_CREDIT
+from compiler_opt.rollout.watch import Budget, Observer
+
+
+def rebuild(pool: Pool, baseline: Build, policy: Deployed, observer: Observer) -> Build | None:
+    """The baseline's modules under `policy`, or None if that fails to compile or link."""
+    jobs = [policy.job(compiled.module, FOR_CREDIT) for compiled in baseline.compiles]
+    compiles = list(pool.results(jobs, observer))
+    for compiled in compiles:
+        if not compiled.ok:
+            observer.failure(compiled)
+            return None
+    try:
+        return Build.link(pool, compiles, baseline.programs)
+    except ProcessFailed:
+        return None
+
+
+def within(build: Build, baseline: Build) -> bool:
+    return all(map(operator.le, build.sizes, baseline.sizes))
+
+
+def mix(
+    pool: Pool, baseline: Build, built: Build, policy: Deployed, budget: Budget
+) -> tuple[Build, Deployed]:
+    """Starts from the smaller build, and takes each module from the other if the link shrinks.
+
+    `built` is `policy`'s build, without exceptions. This needs links only, and no compile.
+    """
+    from_policy = within(built, baseline)
+    best, other = (built, baseline) if from_policy else (baseline, built)
+    growth = [
+        len(a.object) - len(b.object) for a, b in zip(other.compiles, best.compiles, strict=True)
+    ]
+    swapped = set()
+    for index in sorted(range(len(growth)), key=growth.__getitem__):
+        if budget.remaining() <= 0:
+            break
+        if other.compiles[index].object == best.compiles[index].object:
+            continue
+        compiles = list(best.compiles)
+        compiles[index] = other.compiles[index]
+        try:
+            candidate = Build.link(pool, compiles, baseline.programs)
+        except ProcessFailed:
+            continue
+        if candidate.size < best.size and within(candidate, baseline):
+            best = candidate
+            swapped.add(index)
+    if not from_policy and not swapped:
+        return baseline, policy.with_exceptions(use_model=False)
+    sources: dict[bool, dict[str, str]] = {False: {}, True: {}}
+    for index, compiled in enumerate(best.compiles):
+        sources[from_policy != (index in swapped)][compiled.module.name] = (
+            compiled.module.source_name
+        )
+    return best, policy.with_exceptions(
+        heuristic_modules=sources[False], model_modules=sources[True]
+    )

@@ -1,0 +1,139 @@
+"""`tune`'s loop: start from the best that is known, search, and save each improvement."""
+
+import dataclasses
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from compiler_opt import atomic
+from compiler_opt.errors import UserError
+from compiler_opt.learn.settings import Settings
+from compiler_opt.policy import answers, archive, directory, exceptions, files
+from compiler_opt.policy.exceptions import Exceptions
+from compiler_opt.rollout.baseline import Baseline
+from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.deployed import Deployed
+from compiler_opt.rollout.pool import Pool
+from compiler_opt.rollout.watch import Budget, Observer
+from compiler_opt.tune import start
+from compiler_opt.tune.search import Search
+
+_STATE_VERSION = 1
+# After this many trials in a row that find nothing, more time will not help.
+_BARREN_TRIALS = 40
+_SHARE_FOR_MIXING = 0.05
+# What of a policy directory is the model. A user's other files there are not ours to copy.
+_MODEL_FILES = (
+    *(files.MODEL, files.OUTPUT_SPEC, directory.NETWORK),
+    *("saved_model.pb", "fingerprint.pb", "policy_specs.pbtxt", "variables", "assets"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuned:
+    baseline: Build
+    build: Build
+    exceptions: Exceptions
+
+
+class Tuner:
+    def __init__(
+        self, pool: Pool, output: Path, seed: int, budget: Budget, observer: Observer
+    ) -> None:
+        self._pool = pool
+        self._folder = output / "saved_policy"
+        self._state = output / "tuning.npz"
+        self._seed = seed
+        self._budget = budget
+        self._observer = observer
+
+    def run(self, baseline: Baseline, model: Path | None, settings: Settings) -> Tuned:
+        """Tunes the policy in `model`, else the one saved before, else the heuristic."""
+        if self._folder.exists() and any(self._folder.iterdir()):
+            if not (self._folder / exceptions.FILE_NAME).exists():
+                raise UserError(f"{self._folder} is not from tune. Choose another output folder.")
+            saved_model = files.model_digest(str(self._folder))
+            if model is None or files.model_digest(str(model)) == saved_model:
+                model = self._folder
+        policy = Deployed.load(model, self._pool.toolchain.features) if model else None
+        programs, groups = zip(*baseline.programs, strict=True)
+        plain = Build.link(
+            self._pool, [compiled for group in groups for compiled in group], programs
+        )
+        if model and policy:
+            self._observer.stage("Compiling with the policy")
+            build, policy = self._best_start(plain, policy)
+            self._save(model, build, policy)
+        else:
+            build, policy = plain, self._save_cloned_heuristic(plain, settings)
+
+        saved = {}
+        if model == self._folder and self._state.exists():
+            saved = archive.read(self._state, _STATE_VERSION, "Delete it; saved_policy stays.")
+        steps = int(saved.get("steps", 0))
+        network = directory.load_network(self._folder) if policy.exceptions.use_model else None
+        search = Search(self._pool, build, policy, network, plain.sizes, (self._seed, steps))
+        if saved:
+            search.experience.restore(saved, "")
+        self._observer.stage("Tuning")
+        self._observer.gain(1 - build.size / plain.size)
+        while (trials := self._affordable_trials(search)) > 0 and search.barren < _BARREN_TRIALS:
+            if search.step(trials):
+                self._save(self._folder, search.build, search.policy)
+                self._observer.gain(1 - search.build.size / plain.size)
+            steps += 1
+            state = {"steps": np.array(steps), **search.experience.to_arrays("")}
+            archive.write(self._state, _STATE_VERSION, state)
+        return Tuned(plain, search.build, Exceptions.read(self._folder))
+
+    def _best_start(self, plain: Build, policy: Deployed) -> tuple[Build, Deployed]:
+        if policy.exceptions != Exceptions():
+            build = start.rebuild(self._pool, plain, policy, self._observer)
+            if build and start.within(build, plain):
+                return build, policy
+            self._observer.say("The saved exceptions no longer pay, so the search starts anew.")
+        policy = Deployed(policy.model)
+        if build := start.rebuild(self._pool, plain, policy, self._observer):
+            mixing = Budget(max(1, _SHARE_FOR_MIXING * self._budget.remaining()))
+            return start.mix(self._pool, plain, build, policy, mixing)
+        return plain, policy.with_exceptions(use_model=False)
+
+    def _save_cloned_heuristic(self, plain: Build, settings: Settings) -> Deployed:
+        """A policy directory always has a model, for compilers that load one themselves."""
+        self._observer.stage("Cloning")
+        from compiler_opt.learn import cloning, export
+
+        examples = (plain.names, plain.column("features"), plain.column("inlined"))
+        network = cloning.cloned(*examples, settings, np.random.default_rng(self._seed)).network()
+        with self._pool.manager.scratch_folder() as scratch:
+            export.export(network, scratch / "policy", *examples[:2])
+            policy = Deployed(directory.load(scratch / "policy"), Exceptions(use_model=False))
+            self._save(scratch / "policy", plain, policy)
+        return policy
+
+    def _save(self, model: Path, build: Build, policy: Deployed) -> None:
+        # An exception that matches no site changes nothing today, and might do harm after an edit.
+        present = set(np.unique(build.keys).tolist())
+        live = {key: inline for key, inline in policy.exceptions.sites.items() if key in present}
+        kept = dataclasses.replace(policy.exceptions, sites=live)
+        with atomic.new_directory(self._folder) as partial:
+            for name in _MODEL_FILES:
+                if (model / name).is_dir():
+                    shutil.copytree(model / name, partial / name, copy_function=shutil.copyfile)
+                elif (model / name).exists():
+                    shutil.copyfile(model / name, partial / name)
+            (partial / exceptions.FILE_NAME).write_text(kept.to_json())
+            asked = [c.decisions for c in build.compiles if kept.uses_model(c.module.name)]
+            if asked:
+                features = np.concatenate([each.features for each in asked])
+                own = np.concatenate([each.inlined ^ each.overridden for each in asked])
+                answers.write(partial, build.names, features, own)
+
+    def _affordable_trials(self, search: Search) -> int:
+        """How many fit in the time left, with the build that confirms them."""
+        slowest = max(compiled.seconds for compiled in search.build.compiles)
+        if self._budget.remaining() < 2 * slowest:
+            return 0
+        seconds = self._budget.remaining() * self._pool.workers - search.seconds_pending
+        return int(seconds / (1.15 * search.build.seconds) - 1)
