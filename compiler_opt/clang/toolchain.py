@@ -60,10 +60,7 @@ def discover(
                 break
     version = version_of(manager, clang)
     launcher = (tools.find("the launcher", paths.launcher),) if paths.launcher else ()
-    dialogue = _probe(manager, clang, version)
-    blocks = memoryview(dialogue.observations[0]).cast("q")[
-        dialogue.names.index(channel.OVERWRITTEN_FEATURE)
-    ]
+    dialogue = probe(manager, clang, version)
     return Toolchain(
         clang=clang,
         version=version,
@@ -72,7 +69,7 @@ def discover(
         llvm_nm=tools.find("llvm-nm", beside=clang),
         launcher=launcher,
         features=tuple(name for name in dialogue.names if name != channel.DEFAULT),
-        default_overwrites_feature=blocks == 0,
+        default_overwrites_feature=default_overwrites_feature(dialogue),
         development=accepts(manager, clang, training_log.flags(Path("log"), None)),
     )
 
@@ -99,7 +96,13 @@ def _probe_command(clang: Path, folder: Path) -> list[str | Path]:
     return [clang, "-Oz", "-fno-crash-diagnostics", "-c", "probe.c"]
 
 
-def _probe(manager: CancellationManager, clang: Path, version: str) -> channel.Channel:
+def default_overwrites_feature(probed: channel.Channel) -> bool:
+    """A callee without blocks is impossible, so a zero there is the heuristic's answer."""
+    features = memoryview(probed.observations[0]).cast("q")
+    return features[probed.names.index(channel.OVERWRITTEN_FEATURE)] == 0
+
+
+def probe(manager: CancellationManager, clang: Path, version: str) -> channel.Channel:
     problem = "it asked no question"
     with manager.scratch_folder() as folder, channel.Channel(str(folder), True) as dialogue:
         command = [*_probe_command(clang, folder), *dialogue.flags]

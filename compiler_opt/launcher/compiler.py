@@ -2,7 +2,6 @@
 
 import os
 
-from compiler_opt.clang import channel
 from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.errors import UserError
 from compiler_opt.launcher import caches
@@ -72,11 +71,10 @@ def _probe(program: str) -> bool:
         with CancellationManager() as manager:
             version = toolchain.version_of(manager, Path(program))
             problem = f"is clang {version}, and has no interactive inlining channel"
-            dialogue = toolchain._probe(manager, Path(program), version)
+            dialogue = toolchain.probe(manager, Path(program), version)
     except (UserError, ProcessFailed):
         raise UserError(
             f"{program} {problem}, so it cannot follow a policy.\n"
             "  Build with clang 19 or newer (Debian: apt-get install clang-22)."
         ) from None
-    features = memoryview(dialogue.observations[0]).cast("q")
-    return features[dialogue.names.index(channel.OVERWRITTEN_FEATURE)] == 0
+    return toolchain.default_overwrites_feature(dialogue)

@@ -84,8 +84,7 @@ def _channel(
         return _table(line.observations, len(toolchain.features) + with_default)
 
     def make_advisor(names: list[str]) -> channel.Advisor:
-        if clobbers and channel.DEFAULT in names:
-            names = [channel.DEFAULT if n == channel.OVERWRITTEN_FEATURE else n for n in names]
+        names = channel.true_names(names, clobbers)
         advise = request.policy.advisor(names)
         if not request.overrides:
             return advise

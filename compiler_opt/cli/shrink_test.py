@@ -1,0 +1,55 @@
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from compiler_opt.clang import sizes, tools
+from compiler_opt.testing import commands, projects
+
+CMAKE = """cmake_minimum_required(VERSION 3.16)
+project(app CXX)
+add_library(parts m1.cc m2.cc)
+add_executable(app m0.cc)
+target_link_libraries(app -Wl,--whole-archive parts -Wl,--no-whole-archive)
+"""
+
+
+def test_the_printed_line_gives_the_predicted_program(manager, toolchain, tmp_path, monkeypatch):
+    for name, text in {**projects.sources(), "CMakeLists.txt": CMAKE}.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+
+    def build(*configure):
+        subprocess.run(configure, check=True)
+        subprocess.run(["ninja", "-C", "build"], check=True)
+        subprocess.run(["build/app"], check=True)
+        return sizes.measure(manager, toolchain, [tmp_path / "build/app"])[0].total
+
+    def shrink():
+        flags = {"input": "build", "output_dir": "small", "time_budget": "3m"}
+        finished = commands.succeed("compiler-opt shrink", **flags)
+        return finished, json.loads(Path("small/report.json").read_text())
+
+    plain = build(
+        *("cmake", "-B", "build", "-G", "Ninja", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"),
+        f"-DCMAKE_CXX_COMPILER={tools.find('clang++')}",
+        f"-DCMAKE_CXX_FLAGS={' '.join(projects.FLAGS)}",
+    )
+    finished, report = shrink()
+    assert (
+        "Measuring your own link of app" in finished.stdout and "--gc-sections" in finished.stdout
+    )
+    assert report["policy"]["linked_bytes"] < report["baseline"]["linked_bytes"] == plain
+    line = finished.stdout.split("CMake: ")[1].splitlines()[0]
+    assert build(*shlex.split(line)) == report["policy"]["linked_bytes"]
+    assert not any(
+        str(tmp_path).encode() in f.read_bytes() for f in Path("small/saved_policy").rglob("*.*")
+    )
+
+    Path("m2.cc").write_text(projects.source(2) + "int added(int x) { return often(x) * 3; }\n")
+    subprocess.run(["ninja", "-C", "build"], check=True)
+    finished, report = shrink()
+    assert "Training" not in finished.stderr and report["history"][0]["gain"] > 0.05

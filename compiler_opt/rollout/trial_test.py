@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+from compiler_opt.clang.image import symbol_id
+from compiler_opt.learn import labels
+from compiler_opt.rollout.baseline import Baseline, sample
+from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.deployed import Deployed
+from compiler_opt.rollout.explore import Experience, Explorer
+from compiler_opt.rollout.trial import Trial
+from compiler_opt.testing.commands import Silent
+
+OFTEN = symbol_id(b"_Z5ofteni")
+ONCE = {symbol_id(b"_Z8once_%d_%di" % (module, n)) for module in range(3) for n in range(8)}
+
+
+@pytest.fixture(scope="module")
+def base(pool, corpus):
+    [(program, compiles)] = Baseline(pool, corpus, None, Silent()).programs
+    return Build.link(pool, compiles, [program])
+
+
+@pytest.fixture(scope="module")
+def trials(pool, base):
+    explorer, rng = Explorer(base, Experience()), np.random.default_rng(0)
+    return [Trial(pool, base, Deployed(), explorer.plan(rng)).finish() for _ in range(4)]
+
+
+def test_credit_explains_the_real_link(base, trials):
+    for build, findings in trials:
+        credited = sum(finding.credit.saved for finding in findings)
+        assert credited == pytest.approx(base.size - build.size, abs=40)
+
+
+def test_labels_tell_the_good_change_from_the_bad(base, trials):
+    findings = [finding for _, each in trials for finding in each]
+    assert {finding.callee for finding in findings if finding.credit.saved > 0} == ONCE
+    assert OFTEN in {finding.callee for finding in findings}
+    found = labels.Labels.join([labels.from_findings(base, *trial, cap=1000) for trial in trials])
+    cost, users = (
+        found.features[:, base.names.index(n)] for n in ("cost_estimate", "callee_users")
+    )
+    assert (found.inline == ((cost < 5) | (users == 2))).all() and not found.inline.all()
+
+
+def test_a_corpus_too_large_for_the_time_is_sampled(corpus):
+    assert sample(corpus, core_seconds=100) == corpus
+    [program] = sample(corpus, core_seconds=0).programs
+    assert len(program.modules) == 1 and program.name.startswith("part of")

@@ -1,0 +1,60 @@
+import pytest
+
+from compiler_opt.corpus.corpus import load
+from compiler_opt.errors import UserError
+from compiler_opt.learn.settings import CloningSettings, Settings
+from compiler_opt.learn.standing import ProgramResult, Standing
+from compiler_opt.rollout.baseline import Baseline
+from compiler_opt.rollout.deployed import Deployed
+from compiler_opt.rollout.watch import Budget
+from compiler_opt.testing import projects
+from compiler_opt.testing.commands import Silent
+from compiler_opt.tune.shrink import training_pays
+from compiler_opt.tune.tuner import Tuner
+
+# The eager policy inlines `big`, which is exported and so stays.
+HARMED = """int effect(int);
+int big(int x) { return effect(x) * effect(x + 1) * effect(x + 2) * effect(x + 3) / effect(4); }
+int user(int x) { return big(x) + 1; }"""
+
+
+def tune(pool, corpus, output, model=None, budget=None, observer=None):
+    observer = observer or Silent()
+    settings = Settings(cloning=CloningSettings(steps=50))
+    tuner = Tuner(pool, output, 0, budget or Budget(), observer)
+    tuned = tuner.run(Baseline(pool, corpus, None, observer), model, settings)
+    saved = Deployed.load(output / "saved_policy", pool.toolchain.features)
+    rebuilt = list(pool.results([saved.job(module) for module in corpus.modules], observer))
+    assert pool.link(rebuilt).size == tuned.build.size <= tuned.baseline.size
+    return tuned
+
+
+def test_the_search_beats_the_heuristic_and_resumes(pool, corpus, tmp_path):
+    tuned = tune(pool, corpus, tmp_path)
+    assert tuned.build.size < 0.9 * tuned.baseline.size and not tuned.exceptions.use_model
+    assert tune(pool, corpus, tmp_path, budget=Budget(0)).build.size == tuned.build.size
+
+
+def test_a_module_that_the_policy_harms_goes_back_to_the_heuristic(pool, policy_dir, tmp_path):
+    corpus = load(projects.corpus(tmp_path, {"harmed.cc": HARMED, **projects.sources(1)}))
+    tuned = tune(pool, corpus, tmp_path / "out", policy_dir, Budget(0))
+    assert tuned.exceptions.heuristic_modules == {"harmed.cc.o": "harmed.cc"}
+    assert tuned.build.size < tuned.baseline.size
+
+
+def test_a_policy_that_only_harms_leaves_the_size_of_oz(pool, policy_dir, tmp_path):
+    corpus = load(projects.corpus(tmp_path, {"harmed.cc": HARMED}))
+    tuned = tune(pool, corpus, tmp_path / "out", policy_dir)
+    assert tuned.build.size == tuned.baseline.size
+
+
+def test_a_trainers_policy_is_not_overwritten(pool, corpus, policy_dir, tmp_path):
+    (tmp_path / "saved_policy").symlink_to(policy_dir)
+    with pytest.raises(UserError, match="is not from tune"):
+        tune(pool, corpus, tmp_path)
+
+
+@pytest.mark.parametrize(("sizes", "pays"), [([100, 98, 94, 90], True), ([100, 90, 91, 90], False)])
+def test_training_goes_on_while_it_gains_more_than_tuning_would(sizes, pays):
+    candidates = [Standing((ProgramResult("p", 100, size),), 0, 0, None) for size in sizes]
+    assert training_pays(candidates, found_per_trial=0.02) == pays
