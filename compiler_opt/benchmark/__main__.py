@@ -52,8 +52,8 @@ def _run(options: flags.FlagValues) -> None:
         "modes": modes.modes,
         "extraction": lambda bench: extraction.extraction(bench, options.mlgo_extract_ir),
     }
-    for flag, known in (("suites", suites), ("projects", PROJECTS)):
-        if unknown := set(options[flag].value).difference(known):
+    for flag, known in (("suites", list(suites)), ("projects", list(PROJECTS))):
+        if unknown := set(getattr(options, flag)).difference(known):
             raise flags.Error(f"--{flag} takes {', '.join(known)}, not {min(unknown)}")
     if "extraction" in options.suites and not options.mlgo_extract_ir:
         raise flags.Error("the extraction suite needs --mlgo_extract_ir")

@@ -16,7 +16,7 @@ _REPEATS = 5
 
 
 def extraction(bench: Workbench, theirs: Path) -> Iterator[str]:
-    seconds = bench.result("extraction", lambda: _measure(bench, theirs))
+    seconds = bench.result("extraction", _measure, bench, theirs)
     cells = [seconds["ours"], seconds["theirs"], seconds["theirs"] / seconds["ours"]]
     row = [_PROJECT, *(f"{cell:.2f}" for cell in cells)]
     yield tables.markdown(

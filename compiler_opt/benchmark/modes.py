@@ -29,7 +29,7 @@ def modes(bench: Workbench) -> Iterator[str]:
         raise UserError("the modes suite builds compilers with buildbot/. Run it from a checkout.")
     rows = []
     for trainer in ("train_bc", "train_locally"):
-        result = bench.result(f"modes-{trainer}", lambda: _compare(bench, trainer))  # noqa: B023
+        result = bench.result(f"modes-{trainer}", _compare, bench, trainer)
         counts = (f"{result[key]} of {result['modules']}" for key in ("identical", "changed"))
         rows.append([trainer, *counts, f"{result['time_ratio']:.3f}"])
     header = [

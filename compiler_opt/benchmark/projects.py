@@ -16,7 +16,7 @@ CXX = (
     SampleProject(
         "leveldb",
         "leveldb=1.23-4",
-        ("leveldb", "leveldbutil"),
+        ("leveldb", "leveldbutil", "memenv"),
         ("-DLEVELDB_BUILD_TESTS=OFF", "-DLEVELDB_BUILD_BENCHMARKS=OFF"),
     ),
     NINJA,

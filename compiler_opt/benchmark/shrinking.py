@@ -57,12 +57,14 @@ _NINJA_EDITS = (
         "src/graph.cc",
         r"^bool Edge::is_phony\(\) const \{",
         "vector<string> Edge::InputPaths() const {\n  vector<string> paths;\n"
-        "  for (Node* node : inputs_)\n    paths.push_back(node->path());\n  return paths;\n}\n\\g<0>",
+        "  for (Node* node : inputs_)\n    paths.push_back(node->path());\n"
+        "  return paths;\n}\n\\g<0>",
     ),
     (
         "src/build.cc",
         r"^bool Builder::StartEdge\(Edge\* edge, string\* err\) \{",
-        '\\g<0>\n  for (const string& path : edge->InputPaths())\n    EXPLAIN("input %s", path.c_str());',
+        "\\g<0>\n  for (const string& path : edge->InputPaths())\n"
+        '    EXPLAIN("input %s", path.c_str());',
     ),
 )
 
@@ -70,8 +72,7 @@ _NINJA_EDITS = (
 def shrink(bench: Workbench, seconds: float, names: Sequence[str]) -> Iterator[str]:
     runs = {name: f"shrink-{name}-{seconds:g}s" for name in names}
     results = {
-        name: bench.result(run, lambda: _shrink(bench, name, run, seconds))  # noqa: B023
-        for name, run in runs.items()
+        name: bench.result(run, _shrink, bench, name, run, seconds) for name, run in runs.items()
     }
     rows = [
         [
@@ -89,43 +90,49 @@ def shrink(bench: Workbench, seconds: float, names: Sequence[str]) -> Iterator[s
 
     rows = []
     if "ninja" in runs:
-        ratio = bench.result(f"{runs['ninja']}-tests", lambda: _ninja_tests(bench, runs["ninja"]))
+        ratio = bench.result(f"{runs['ninja']}-tests", _ninja_tests, bench, runs["ninja"])
         rows.append(["ninja's unit tests pass; run time, x -Oz", tables.spread([ratio])])
-        edited = bench.result(f"{runs['ninja']}-edits", lambda: _edited(bench, runs["ninja"]))
+        edited = bench.result(f"{runs['ninja']}-edits", _edited, bench, runs["ninja"])
         kept = edited / (results["ninja"]["plain"] - results["ninja"]["rebuilt"])
         rows.append([f"ninja's gain left after {len(_NINJA_EDITS)} edits, %", f"{100 * kept:.1f}"])
     if "lua" in runs:
-        ratio = bench.result(f"{runs['lua']}-script", lambda: _lua_script(bench, runs["lua"]))
+        ratio = bench.result(f"{runs['lua']}-script", _lua_script, bench, runs["lua"])
         rows.append(["lua runs a script alike; run time, x -Oz", tables.spread([ratio])])
     if rows:
         yield tables.markdown("The rebuilt programs", ["Check", "Result"], rows)
 
 
-def _builds(
+def _through_launcher(
     bench: Workbench, name: str, run: str, source: Path | None = None, more: Sequence[str] = ()
-) -> tuple[Path, Path]:
-    """Configures a plain build, and one through the launcher."""
+) -> Path:
     [launcher] = bench.command("compiler-opt-cc")
     through = cmake_options(bench.folder / "runs" / run / "saved_policy", launcher)
-    plain, shrunk = (bench.fresh("builds", f"{name}-{kind}") for kind in ("plain", "shrunk"))
-    bench.configure(name, plain, more, source)
-    bench.configure(name, shrunk, [*more, *through], source)
-    return plain, shrunk
+    return bench.configure(
+        name, bench.fresh("builds", f"{name}-shrunk"), [*more, *through], source
+    ).parent
+
+
+def _ninja_builds(
+    bench: Workbench, run: str, source: Path | None = None, more: Sequence[str] = ()
+) -> tuple[Path, Path]:
+    """Configures a plain build, and one through the launcher."""
+    plain = bench.configure("ninja", bench.fresh("builds", "ninja-plain"), more, source).parent
+    return plain, _through_launcher(bench, "ninja", run, source, more)
 
 
 def _shrink(bench: Workbench, name: str, run: str, seconds: float) -> dict[str, Any]:
     output = bench.fresh("runs", run)
     database = bench.configure(name, bench.fresh("builds", f"{name}-plain"))
+    first_plain_seconds = bench.timed_build(name, database.parent)
     arguments = [f"--input={database}", f"--output_dir={output}", f"--time_budget={seconds}"]
     command = bench.command("compiler-opt", "shrink", "--standard_link", *arguments)
     started = time.monotonic()
     bench.manager.run([*command, *bench.compiling_flags()], math.inf)
     taken = time.monotonic() - started
-    plain, shrunk = _builds(bench, name, run)
-    ratios = [
-        bench.timed_build(name, shrunk) / bench.timed_build(name, plain)
-        for _ in range(_TIMED.get(name, 1))
-    ]
+    plain, shrunk = database.parent, _through_launcher(bench, name, run)
+    ratios = [bench.timed_build(name, shrunk) / first_plain_seconds]
+    for _ in range(_TIMED.get(name, 1) - 1):
+        ratios.append(bench.timed_build(name, shrunk) / bench.timed_build(name, plain))
     return {
         "seconds": taken,
         "predicted": json.loads((output / "report.json").read_bytes())["policy"]["linked_bytes"],
@@ -151,7 +158,7 @@ def _run_time_ratio(bench: Workbench, plain: Command, shrunk: Command) -> float:
 
 
 def _ninja_tests(bench: Workbench, run: str) -> float:
-    builds = _builds(bench, "ninja", run, more=["-DBUILD_TESTING=ON"])
+    builds = _ninja_builds(bench, run, more=["-DBUILD_TESTING=ON"])
     for build in builds:
         PROJECTS["ninja"].build(bench.manager, build, bench.cores, ["ninja_test"])
     return _run_time_ratio(bench, [builds[0] / "ninja_test"], [builds[1] / "ninja_test"])
@@ -172,7 +179,7 @@ def _edited(bench: Workbench, run: str) -> int:
         if count != 1:
             raise UserError(f"{source / name} has {count} places like {pattern}, not one")
         (source / name).write_text(text)
-    plain, shrunk = _builds(bench, "ninja", run, source)
+    plain, shrunk = _ninja_builds(bench, run, source)
     for build in (plain, shrunk):
         bench.timed_build("ninja", build)
     return bench.built_size("ninja", plain) - bench.built_size("ninja", shrunk)

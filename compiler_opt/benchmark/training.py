@@ -59,7 +59,7 @@ def _train(
         return {**result, "sizes": bench.sizes(tested, root / "saved_policy")}
 
     names = {f"{label}-{learner}-{plan.seconds:g}s-seed{seed}": seed for seed in plan.seeds}
-    return [bench.result(name, lambda: run(name, names[name])) for name in names]  # noqa: B023
+    return [bench.result(name, run, name, seed) for name, seed in names.items()]
 
 
 def _row(label: str, gains: Sequence[dict[str, float]], compiles: Sequence[int] = ()) -> list[str]:
@@ -94,16 +94,13 @@ def _table(title: str, rows: Sequence[Sequence[str]]) -> str:
 
 
 def _title(text: str, plan: Plan) -> str:
-    return f"{text} (--time_budget={plan.seconds:g}s, {len(plan.seeds)} seed{'s' * (len(plan.seeds) > 1)})"
+    return f"{text} (--time_budget={plan.seconds:g}s --seeds={len(plan.seeds)})"
 
 
 def references(bench: Workbench, policies: Sequence[Path]) -> Iterator[str]:
     baseline = bench.baseline()
     tried = [
-        bench.result(
-            f"threshold-{value}",
-            lambda: bench.sizes(_ALL, flags=["-mllvm", f"-inline-threshold={value}"]),  # noqa: B023
-        )
+        bench.reference(f"threshold-{value}", flags=["-mllvm", f"-inline-threshold={value}"])
         for value in _THRESHOLDS
     ]
     best = {name: min(sizes[name] for sizes in (baseline, *tried)) for name in _ALL}
@@ -115,7 +112,7 @@ def references(bench: Workbench, policies: Sequence[Path]) -> Iterator[str]:
 
 def given_policy(bench: Workbench, path: Path) -> dict[str, float]:
     name = "policy" + str(path.resolve()).replace("/", "-")
-    return bench.gains(bench.result(name, lambda: bench.sizes(_ALL, path)))
+    return bench.gains(bench.reference(name, path))
 
 
 def all_seen(bench: Workbench, plan: Plan, policies: Sequence[Path]) -> Iterator[str]:

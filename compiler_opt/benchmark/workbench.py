@@ -34,12 +34,12 @@ class Workbench:
         self.toolchain = toolchain
         self.cores = cores
 
-    def result(self, name: str, measure: Callable[[], Any]) -> Any:
+    def result(self, name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
         """Measures once. An interrupted benchmark goes on where it stopped."""
         path = self.folder / "results" / f"{name}.json"
         if not path.exists():
             print(f"Measuring {name}", file=sys.stderr)
-            atomic.write(path, json.dumps(measure(), indent=1))
+            atomic.write(path, json.dumps(measure(*arguments), indent=1))
         return json.loads(path.read_bytes())
 
     def fresh(self, *parts: str) -> Path:
@@ -85,6 +85,8 @@ class Workbench:
             return path
         if len(names) == 1:
             database = self.configure(names[0], self.fresh("builds", names[0]))
+            # The build generates some headers.
+            PROJECTS[names[0]].build(self.manager, database.parent, self.cores)
             command = self.command("extract_ir", f"--input={database}", f"--output_dir={path}")
         else:
             for name in names:
@@ -115,8 +117,17 @@ class Workbench:
                 sizes[name] = pool.link(compiles).size
         return sizes
 
+    def reference(
+        self, label: str, policy: Path | None = None, flags: Sequence[str] = ()
+    ) -> dict[str, int]:
+        """`sizes` of all projects, measured once."""
+        sizes: dict[str, int] = {}
+        for name in PROJECTS:
+            sizes |= self.result(f"{label}-{name}", self.sizes, [name], policy, flags)
+        return sizes
+
     def baseline(self) -> dict[str, int]:
-        return self.result("Oz", lambda: self.sizes(list(PROJECTS)))
+        return self.reference("Oz")
 
     def gains(self, sizes: dict[str, int]) -> dict[str, float]:
         """Percent smaller than -Oz."""

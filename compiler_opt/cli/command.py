@@ -60,7 +60,7 @@ class Command:
     ) -> NoReturn:
         """Calls `body` with the parsed flags, and exits."""
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[attr-defined]
         try:
             self._parse(sys.argv[1:] if arguments is None else arguments)
             body(self.flags)

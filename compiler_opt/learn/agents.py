@@ -46,8 +46,12 @@ def margins(
 class _Actor(agent_network.Network):
     def __init__(self, spec: tf.TensorSpec, start: Network) -> None:
         super().__init__(spec, name="actor")
+        # PPOAgent finds the arrays to regularize by the word "kernel".
+        self.arrays = [
+            tf.Variable(array, name=f"{'bias' if index % 2 else 'kernel'}{index // 2}")
+            for index, array in enumerate(start.weights)
+        ]
         self._forward = lambda features, dropout: margins(start, self.arrays, features, dropout)
-        self.arrays = [tf.Variable(w, name=f"weights{i}") for i, w in enumerate(start.weights)]
 
     def logits(self, observation: tf.Tensor, dropout: Sequence[float] = ()) -> tf.Tensor:
         margin = self._forward(tf.reshape(observation, (-1, observation.shape[-1])), dropout)

@@ -9,14 +9,14 @@ import numpy as np
 from compiler_opt.clang.channel import DEFAULT
 from compiler_opt.errors import UserError
 from compiler_opt.learn.agents import Agents, Batches
-from compiler_opt.learn.settings import CloningSettings, E, NetworkSettings, Settings
+from compiler_opt.learn.settings import CloningSettings, NetworkSettings, Settings
 from compiler_opt.policy import vocabulary
 from compiler_opt.policy.encoding import Encoding
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.protocol import columns
 
-_LAYERS = eval(E("LAYERS", "(256, 96)"))
-_SPACING = E("SP", 0.35)
+_LAYERS = (256, 96)
+_SPACING = 0.35
 # These describe the module, not the site. Coarse ramps tell C from C++ without memorizing files.
 _COARSE_SPACING = {"node_count": 1.0, "edge_count": 1.0}
 _STAGES = 5

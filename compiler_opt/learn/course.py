@@ -10,7 +10,7 @@ import numpy as np
 from compiler_opt.corpus.corpus import Program
 from compiler_opt.learn import labels
 from compiler_opt.learn.labels import Labels
-from compiler_opt.learn.settings import E, TrainingSettings
+from compiler_opt.learn.settings import TrainingSettings
 from compiler_opt.learn.standing import ProgramResult
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.protocol import Heuristic, Policy
@@ -116,6 +116,9 @@ class Course:
         rows = self._rng.permutation(len(self._base.keys))[:_SITE_SAMPLE]
         return self._base.features(rows), self._base.column("inlined")[rows]
 
+    def features(self) -> np.ndarray:
+        return np.concatenate([compiled.decisions.features for compiled in self._compiles])
+
     def distinct_sites(self) -> tuple[np.ndarray, float]:
         """The features of a sample of distinct sites, and how many sites each one stands for."""
         rows = np.unique(self._base.keys[:, Grain.EXACT], return_index=True)[1]
@@ -172,7 +175,7 @@ class Course:
         if not self._previous:
             return
         (before, policy), self._previous = self._previous, None
-        if isinstance(policy, Network) and E("REVIEW", 1):
+        if isinstance(policy, Network):
             names = self._base.names
             old = [policy.margins(names, c.decisions.features) > 0 for c in self._base.compiles]
             changed = np.concatenate(old) != self._base.column("inlined")
@@ -183,7 +186,7 @@ class Course:
         while len(self._trials) > leave:
             finished = self._trials.popleft()
             build, findings = finished.finish()
-            savings = finished.savings(build, findings)
+            savings = [credit.saved for credit in finished.credits(build, findings)]
             for flip, saved in zip(finished.flips, savings, strict=True):
                 self.experience.record(flip, saved)
             found = sum(saved for saved in savings if saved > 0) / self.baseline.whole

@@ -11,7 +11,7 @@ from compiler_opt.clang.channel import DECISION
 from compiler_opt.errors import UserError
 from compiler_opt.learn import agents, saved_model
 from compiler_opt.learn.backend import quietly, tf
-from compiler_opt.policy import directory
+from compiler_opt.policy import answers, directory
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.tflite import TflitePolicy
 
@@ -39,14 +39,15 @@ def export(network: Network, folder: Path, names: Sequence[str], sites: np.ndarr
         if problems := saved_model.contract_violations(partial, names):
             raise UserError(f"the exported model does not fit release mode: {'; '.join(problems)}")
         check(directory.load(partial), network, names, sites)
+        answers.write(partial, names, sites)
 
 
 def check(policy: TflitePolicy, network: Network, names: Sequence[str], sites: np.ndarray) -> None:
     sample = sites[:: len(sites) // _CHECKED_SITES + 1].astype(np.int64)
     advise = policy.advisor(list(names))
-    answers = np.array([advise(site.tobytes()) for site in sample], bool)
+    given = np.array([advise(site.tobytes()) for site in sample], bool)
     margins = network.margins(names, sample)
-    if wrong := np.count_nonzero((answers != (margins > 0)) & ~(np.abs(margins) < _TIE)):
+    if wrong := np.count_nonzero((given != (margins > 0)) & ~(np.abs(margins) < _TIE)):
         raise UserError(
             f"the exported model differs from the network at {wrong} of {len(sample)} call sites, "
             "so it was not saved. Check that tensorflow and tflite-runtime are the pinned versions."

@@ -27,7 +27,9 @@ def test_a_new_feature_reaches_all_three_forms_of_the_model(tmp_path):
     assert 0 < sum(expected) < len(SITES)
     assert [policy.advisor(NAMES)(site.tobytes()) for site in SITES] == expected
     for site, answer in zip(SITES[:20], expected, strict=False):
-        inputs = {name: tf.constant([value]) for name, value in zip(NAMES, site, strict=True)}
+        inputs = {
+            name: tf.constant([value], tf.int64) for name, value in zip(NAMES, site, strict=True)
+        }
         assert model.signatures["action"](**inputs)["inlining_decision"].numpy() == [answer]
 
 

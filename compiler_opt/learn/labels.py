@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from compiler_opt.learn.settings import E
 from compiler_opt.policy.sites import Grain
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.trial import Finding
@@ -70,24 +69,20 @@ def from_findings(before: Build, after: Build, findings: Sequence[Finding], cap:
     chosen: dict[bool, list[tuple[np.ndarray, bool, float, int]]] = {False: [], True: []}
     for finding in findings:
         saved = finding.credit.saved
-        weight = min(abs(saved) - E("DISP", 0.5) * finding.credit.disputed, cap)
+        weight = min(abs(saved) - 0.5 * finding.credit.disputed, cap)
         if weight <= 0:
             continue
         rows, won = finding.rows, saved > 0
         keys = after.keys[rows, Grain.SITE]
         if not won:
             pairs = np.unique(new_pairs[rows]) + (not finding.inline)
-            spans = zip(
-                *(np.searchsorted(old_pairs, pairs, s) for s in ("left", "right")), strict=True
-            )
+            spans = np.searchsorted(old_pairs, [pairs, pairs + 1]).T
             rows = np.concatenate([order[start:end] for start, end in spans])
             rows = rows[(before.keys[rows, Grain.SITE, None] == np.unique(keys)).any(axis=1)]
         if len(rows):
             rows = rows[:: -(-len(rows) // _MAX_SITES_PER_FINDING)]
             identity = int(np.unique(keys).sum()) ^ finding.callee
-            chosen[won].append(
-                (rows, finding.inline == won, weight / len(rows) ** E("POW", 1.0), identity)
-            )
+            chosen[won].append((rows, finding.inline == won, weight / len(rows), identity))
 
     parts = [Labels.empty(len(before.names))]
     for won, build in ((False, before), (True, after)):

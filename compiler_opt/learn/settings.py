@@ -2,11 +2,8 @@
 
 import dataclasses
 import math
-import os
 import typing
 from typing import Annotated, Any
-
-E = lambda k, d: type(d)(os.environ.get(k, d))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +42,7 @@ class NetworkSettings:
     # Widths of the hidden layers. None keeps a warm start's, or else takes the default ones.
     layers: tuple[Positive, ...] | None = None
     # The dropout rate after each hidden layer, while cloning.
-    dropout: tuple[Annotated[float, Range(0, 0.99)], ...] | None = eval(E("DROP", "(0.3, 0.3)"))
+    dropout: tuple[Annotated[float, Range(0, 0.99)], ...] | None = (0.3, 0.3)
     # A folder from generate_vocab. Without one, the quantiles come from the training data.
     quantile_file_dir: str | None = None
     # Features that the network does not see. These describe the caller and the module: with them
@@ -55,7 +52,8 @@ class NetworkSettings:
         "caller_users",
         "caller_basic_block_count",
         "caller_conditionally_executed_blocks",
-        *eval(E("NE", "('node_count', 'edge_count')")),
+        "node_count",
+        "edge_count",
     )
 
 
@@ -75,10 +73,10 @@ class CloningSettings:
 @dataclasses.dataclass(frozen=True)
 class PpoSettings:
     # Gradient steps per round, on that round's labels.
-    steps: Count = E("PPO", 20)
+    steps: Count = 20
     batch_size: Positive = 256
     sequence_length: Positive = 1
-    learning_rate: Amount = E("PPOLR", 3e-4)
+    learning_rate: Amount = 3e-4
     adam_epsilon: Amount = 1e-7
     # The rest go to tf-agents' PPOAgent as they are.
     importance_ratio_clipping: Amount = 0.2
@@ -102,18 +100,18 @@ class TrainingSettings:
     # A policy directory to start from, instead of the cloned heuristic.
     warmstart_policy_dir: str | None = None
     # Exploring builds per round, of the program that teaches most. The others get fewer.
-    trials_per_round: Positive = E("K", 3)
+    trials_per_round: Positive = 3
     # If set, the trials per round are as many as compile about this many modules.
     modules_per_round: Positive | None = None
     # Gradient steps that clone the best decisions found so far, per label that is new in the round.
-    cloning_steps_per_label: Amount = E("SPL", 0.6)
-    cloning_learning_rate: Amount = E("LR", 2e-3)
+    cloning_steps_per_label: Amount = 0.25
+    cloning_learning_rate: Amount = 2e-3
     # What a guess that the starting policy is right counts for, beside a measured label.
-    anchor_weight: Amount = E("ANCHOR", 0.1)
+    anchor_weight: Amount = 0.1
     # What is left of a label's weight each time its program is measured again.
-    label_decay: Share = E("DECAY", 0.95)
+    label_decay: Share = 0.95
     # No label counts for more bytes than this.
-    credit_cap: Annotated[float, Range(1)] = E("CAP", 1500.0)
+    credit_cap: Annotated[float, Range(1)] = 1500.0
     # The most labelled sites to keep per program; the oldest go first.
     max_labels: Positive = 100_000
     # The share of each program's modules that give no labels, to show how the policy carries over.

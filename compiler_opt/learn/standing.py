@@ -32,7 +32,7 @@ class ProgramResult:
 @dataclasses.dataclass(frozen=True)
 class Standing:
     programs: tuple[ProgramResult, ...]
-    # When it was measured, and the compiles up to then, its own included.
+    # When it was measured, and the compiles that had ended when it last learned.
     seconds: float
     compiles: int
     # What the policy is, if it is the one that training started from.

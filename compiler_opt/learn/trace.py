@@ -18,6 +18,7 @@ REWARD = "reward"
 # More decisions than this add nothing to quantiles or cloning, so readers keep a random sample.
 MAX_DECISIONS = 1_000_000
 
+_FRAMING_BYTES = 16
 _REMEDY = "Run generate_default_trace again."
 
 
@@ -84,7 +85,7 @@ def read(patterns: Sequence[str]) -> Trace:
 
 
 def _expand(patterns: Sequence[str]) -> list[Path]:
-    paths = []
+    paths: list[Path] = []
     for pattern in (str(Path(pattern).expanduser()) for pattern in patterns):
         matches = [pattern] if Path(pattern).exists() else sorted(glob.glob(pattern))  # noqa: PTH207
         if not matches:
@@ -100,8 +101,10 @@ def _tables(path: Path, keys: list[str]) -> Iterator[np.ndarray]:
     """A table per record, with a column per key. The first record fills in `keys`."""
     with quietly():
         records = tf.compat.v1.io.tf_record_iterator(str(path))
+    unread = path.stat().st_size
     try:
         for record in records:
+            unread -= len(record) + _FRAMING_BYTES
             if not keys:
                 lists = tf.train.SequenceExample.FromString(record).feature_lists.feature_list
                 keys += sorted(
@@ -114,6 +117,8 @@ def _tables(path: Path, keys: list[str]) -> Iterator[np.ndarray]:
             spec = {key: tf.io.FixedLenSequenceFeature((), tf.int64) for key in keys}
             _, columns = tf.io.parse_single_sequence_example(record, sequence_features=spec)
             yield np.stack([columns[key].numpy() for key in keys], axis=1).astype(np.int32)
+        if unread > 0:
+            raise DecodeError  # TensorFlow takes a cut inside a record's header for the end.
     except (tf.errors.DataLossError, DecodeError):
         raise UserError(f"{path} is cut short, or is not a trace. {_REMEDY}") from None
     except (tf.errors.OpError, ValueError) as error:

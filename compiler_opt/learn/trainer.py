@@ -1,6 +1,7 @@
 """`train_locally`'s loop: measure, explore, credit, update, save."""
 
 import concurrent.futures
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -48,6 +49,7 @@ class Trainer:
         self._budget = budget
         self._observer = observer
         self._round = 0
+        self._compiles_learned_from = 0
         self._learning_seconds = 2.0
         self.courses: list[Course] = []
         # Every policy that was measured on all programs, and the one in `saved_policy`.
@@ -59,11 +61,11 @@ class Trainer:
     ) -> Standing:
         """Trains until the rounds or the time run out, or `stop` says so."""
         rounds = self._settings.training.rounds
-        with (
-            concurrent.futures.ThreadPoolExecutor(_MAX_THREADS) as self._threads,
-            self._pool.cancelled_on_error(),
-            Curves(self._root) as self._curves,
-        ):
+        self._threads = concurrent.futures.ThreadPoolExecutor(_MAX_THREADS)
+        with contextlib.ExitStack() as stack:
+            # After an error, threads may wait on compiles until the pool closes.
+            stack.callback(self._threads.shutdown, wait=False, cancel_futures=True)
+            self._curves = stack.enter_context(Curves(self._root))
             self._start(baseline)
             schedule = Schedule(self.courses, self._trials_per_round())
             while rounds is None or self._round < rounds:
@@ -93,6 +95,7 @@ class Trainer:
                 f"{self._folder} holds another tool's files. Choose a new output folder."
             )
         self._rng = np.random.default_rng([self._seed, self._round])
+        self._compiles_learned_from = len(baseline.corpus.modules)
         for program, compiles in baseline.programs:
             training, [rng] = self._settings.training, self._rng.spawn(1)
             self.courses.append(
@@ -151,20 +154,6 @@ class Trainer:
             f"gain/{turn.course.name}": 100 * turn.course.gain for turn in turns if turn.measure
         }
         self._curves.add(self._round, gains)
-        import os
-        import sys
-
-        if os.environ.get("V"):
-            print(
-                self._round,
-                self._pool.finished,
-                round(self._budget.elapsed()),
-                *[
-                    (t.course.name, t.trials, round(100 * t.course.gain, 2) if t.measure else None)
-                    for t in turns
-                ],
-                file=sys.stderr,
-            )
         if all(turn.measure for turn in turns):
             self._consider(network)
         # Each program's last trial is left compiling, so that clang works during the update.
@@ -179,7 +168,7 @@ class Trainer:
         standing = Standing(
             tuple(course.result() for course in self.courses),
             self._budget.elapsed(),
-            self._pool.finished,
+            self._compiles_learned_from,
             start if network.same_as(self._anchor) else None,
         )
         first = not self.candidates
@@ -187,7 +176,8 @@ class Trainer:
         broken = any(course.broken for course in self.courses)
         if first or (not broken and standing.score > max(self.best.score, self._bar(standing))):
             if not first:
-                export.export(network, self._folder, self._names, self._sites)
+                seen = np.concatenate([course.features() for course in self.courses])
+                export.export(network, self._folder, self._names, seen)
             self.best = standing
             self._observer.gain(standing.gain)
         write_history(self._root, self.candidates, self.best)
@@ -199,7 +189,7 @@ class Trainer:
         return -math.inf if standing.is_start or self._settings.training.warmstart_policy_dir else 0
 
     def _update(self) -> None:
-        started = self._budget.elapsed()
+        started, self._compiles_learned_from = self._budget.elapsed(), self._pool.finished
         losses = update.update(
             self._agents, self._anchor, self.courses, self._names, self._settings, self._rng
         )
@@ -232,7 +222,7 @@ class Trainer:
         return training.trials_per_round
 
     def _spare_compile_seconds(self) -> float:
-        """Core seconds left for exploring, after setting aside the last update, measure and export."""
+        """Core seconds left for exploring, after the last update, measure and export."""
         seconds = self._budget.remaining() - 2 * self._learning_seconds - export.SECONDS
         last_measure = sum(course.seconds_per_build for course in self.courses)
         return seconds * self._pool.workers - _SAFETY * last_measure

@@ -7,14 +7,18 @@ import numpy as np
 from compiler_opt.learn.agents import Agents, Batches
 from compiler_opt.learn.course import Course
 from compiler_opt.learn.labels import Labels
-from compiler_opt.learn.settings import E, Settings
+from compiler_opt.learn.settings import Settings
 from compiler_opt.policy import sites
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.protocol import columns
 from compiler_opt.policy.sites import Grain
 
-_STEPS = (300, 4000)
-_BATCH_SIZE = E("BATCH", 256)
+# A label that confirms the anchor counts this much more than one that leaves it. Unseen code has
+# more to lose from a wrong change than to gain from a right one.
+_CAUTION = 1.5
+# The fewest and most cloning steps in a round.
+_STEPS = (300, 2000)
+_BATCH_SIZE = 256
 
 
 def emphasis(baseline_bytes: int, gain: float) -> float:
@@ -31,11 +35,11 @@ def update(
     anchor: Network,
     courses: Sequence[Course],
     names: Sequence[str],
-    all_settings: Settings,
+    settings: Settings,
     rng: np.random.Generator,
 ) -> dict[str, float]:
     """Returns the losses. Sites without a label are held to the answers of `anchor`."""
-    settings, ppo = all_settings.training, all_settings.ppo
+    training, ppo = settings.training, settings.ppo
     inputs = columns(agents.network().inputs, names)
     weights = [emphasis(course.baseline.whole, course.gain) for course in courses]
     fresh = Labels.join([c.fresh.scaled(w) for c, w in zip(courses, weights, strict=True)])
@@ -52,26 +56,23 @@ def update(
         batches = Batches(fresh.features[:, inputs], rows, fresh.inline[rows] == better, advantages)
         losses["ppo"] = agents.ppo(batches, agents.network().margins(names, fresh.features)[rows])
 
-    if settings.cloning_steps_per_label and len(known):
+    if training.cloning_steps_per_label and len(known):
         known = known.scaled(
-            np.where(known.inline == (anchor.margins(names, known.features) > 0), K["neg"], 1)
+            np.where(known.inline == (anchor.margins(names, known.features) > 0), _CAUTION, 1)
         )
         held = [
-            _imputed(course, anchor, names).scaled(weight * settings.anchor_weight)
+            _imputed(course, anchor, names).scaled(weight * training.anchor_weight)
             for course, weight in zip(courses, weights, strict=True)
         ]
         examples = Labels.join([known, *held])
         features, answers = examples.features[:, inputs].astype(np.float32), examples.inline
         # Drawing by the root of the weight shows light examples more often, and less loudly.
         roots = np.sqrt(examples.weight)
-        shape = (int(np.clip(settings.cloning_steps_per_label * len(fresh), *_STEPS)), _BATCH_SIZE)
+        shape = (int(np.clip(training.cloning_steps_per_label * len(fresh), *_STEPS)), _BATCH_SIZE)
         rows = rng.choice(len(roots), shape, p=roots / roots.sum())
         batches = Batches(features, rows, answers[rows], roots[rows] / roots[rows].mean())
-        losses["cloning"] = agents.clone(batches, settings.cloning_learning_rate)
+        losses["cloning"] = agents.clone(batches, training.cloning_learning_rate)
     return losses
-
-
-K = {"neg": E("NEG", 1.0), "floor": E("FLOOR", 5.0)}
 
 
 def _imputed(course: Course, anchor: Network, names: Sequence[str]) -> Labels:
@@ -86,5 +87,5 @@ def _imputed(course: Course, anchor: Network, names: Sequence[str]) -> Labels:
     deviating = known.features[known.inline != (anchor.margins(names, known.features) > 0)]
     keys, proven = (sites.keys(names, each)[:, Grain.SITE] for each in (features, deviating))
     cost = features[:, names.index("cost_estimate")]
-    stake = np.where(answers, np.clip(-cost, K["floor"], 40), np.clip(cost, K["floor"], 1000)) / 2
+    stake = np.where(answers, np.clip(-cost, 5, 40), np.clip(cost, 5, 1000)) / 2
     return Labels(features, answers, stake * stands_for, keys)[~np.isin(keys, proven)]

@@ -8,7 +8,7 @@ from compiler_opt.errors import UserError
 from compiler_opt.policy import archive, files
 from compiler_opt.policy.files import MODEL, OUTPUT_SPEC
 from compiler_opt.policy.network import Network
-from compiler_opt.policy.tflite import TflitePolicy
+from compiler_opt.policy.tflite import TflitePolicy, is_whole
 
 NETWORK = "network.npz"
 
@@ -19,6 +19,8 @@ _REMEDY = "Copy the policy again, or train it again."
 def load(folder: Path) -> TflitePolicy:
     """The policy as clang would run it. Refuses one that clang would misread."""
     model, spec = (files.read_required(str(folder), name) for name in (MODEL, OUTPUT_SPEC))
+    if not is_whole(model):
+        raise UserError(f"{folder / MODEL} is cut short, or is not a TFLite model. {_REMEDY}")
     policy = TflitePolicy(model, _decision_output(spec, folder / OUTPUT_SPEC))
     try:
         problems = policy.contract_violations()

@@ -4,7 +4,6 @@ import pytest
 
 from compiler_opt.errors import UserError
 from compiler_opt.policy import directory
-from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.testing.policies import eager
 
 
@@ -31,4 +30,4 @@ def test_an_output_name_that_clang_would_silently_replace_is_refused(policy_dir,
 
 def test_a_feature_that_clang_lacks_is_named(policy_dir):
     with pytest.raises(UserError, match="does not supply: callee_users"):
-        Deployed.load(policy_dir, ["cost_estimate"])
+        directory.load(policy_dir).advisor(["cost_estimate"])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from tflite_runtime.interpreter import Interpreter, OpResolverType
 from compiler_opt.clang.channel import Advisor
 from compiler_opt.policy.protocol import columns
 
+# Fields of the Model table in TFLite's schema.
+_OPERATOR_CODES, _BUFFERS = 1, 4
 _REMEMBERED_SITES = 50_000
 _INPUT_PREFIX = "action_"
 # tf-agents adds these inputs, and clang leaves them at zero.
@@ -19,6 +22,35 @@ ZERO_INPUTS = ("discount", "reward", "step_type")
 
 def _feature(tensor: dict[str, Any]) -> str:
     return tensor["name"].removeprefix(_INPUT_PREFIX).removesuffix(":0")
+
+
+def is_whole(model: bytes) -> bool:
+    """TFLite does not check, and crashes on a file that is cut short.
+
+    A flatbuffer is written back to front, so it ends with what the converter made first: an
+    operator code or a buffer. Each is a table that starts with the distance to its field list.
+    """
+
+    def read(form: str, position: int) -> int:
+        return struct.unpack_from(form, model, position)[0]
+
+    def follow(position: int) -> int:
+        return position + read("<I", position)
+
+    def field_list(table: int) -> int:
+        return table - read("<i", table)
+
+    try:
+        root = follow(0)
+        for field in (_OPERATOR_CODES, _BUFFERS):
+            vector = follow(root + read("<H", field_list(root) + 4 + 2 * field))
+            for index in range(read("<I", vector)):
+                table = follow(vector + 4 + 4 * index)
+                if table + read("<H", field_list(table) + 2) > len(model):
+                    return False
+    except struct.error:
+        return False
+    return model[4:8] == b"TFL3"
 
 
 def _interpreter(model: bytes) -> Interpreter:

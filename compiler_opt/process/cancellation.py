@@ -51,7 +51,7 @@ class CancellationManager:
     """
 
     def __init__(self, timeout: float = math.inf) -> None:
-        self._timeout = timeout
+        self.timeout = timeout
         self._reaper = Reaper()
         self.scratch = self._reaper.scratch
         # Reentrant, because signal handlers pause and cancel on the thread that they interrupt.
@@ -123,7 +123,7 @@ class CancellationManager:
 
         Raises `Cancelled`, `TimedOut` or `ProcessFailed` unless it exits with status 0.
         """
-        timeout = self._timeout if timeout is None else timeout
+        timeout = self.timeout if timeout is None else timeout
         with tempfile.TemporaryFile(dir=self.scratch) as messages:
             options = {"stdin": subprocess.DEVNULL, "stdout": messages, "stderr": messages, **popen}
             options["env"] = {**self._reaper.environment, **popen.get("env", {})}

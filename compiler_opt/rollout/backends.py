@@ -18,6 +18,7 @@ from compiler_opt.process.cancellation import CancellationManager, Command
 class Request:
     command: Command
     folder: Path
+    timeout: float
     policy: Policy
     overrides: sites.Overrides
     want_features: bool
@@ -58,7 +59,7 @@ def _development(
         columns(request.policy.inputs, toolchain.features)  # Clang would crash on a missing one.
         model = request.folder
         directory.write_model(model, request.policy)
-    manager.run([*request.command, *training_log.flags(log, model)])
+    manager.run([*request.command, *training_log.flags(log, model)], request.timeout)
     names = [*toolchain.features, channel.DEFAULT]
     dialogue.observations, dialogue.answers = training_log.read(log, names)
     table = _table(dialogue.observations, len(names))
@@ -78,7 +79,9 @@ def _channel(
             # A replay only reads features; the first compile's object and remarks stand.
             command = [str(a).replace(str(request.folder), str(pipes)) for a in request.command]
             with manager.start(
-                [*(request.command if first else command), *line.flags], pass_fds=line.clang_ends
+                [*(request.command if first else command), *line.flags],
+                request.timeout,
+                pass_fds=line.clang_ends,
             ):
                 line.serve(make_advisor)
         return _table(line.observations, len(toolchain.features) + with_default)

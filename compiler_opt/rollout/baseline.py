@@ -14,11 +14,11 @@ from compiler_opt.rollout.trial import FOR_CREDIT
 from compiler_opt.rollout.watch import Budget, Observer
 
 # Learning needs about this many builds, so a corpus that allows fewer is sampled.
-_MIN_BUILDS = 8
+_MIN_BUILDS = 6
 # What a core compiles per second, and what fits in memory, for choosing that sample.
-_BITCODE_BYTES_PER_SECOND = 1.5e6
+_BITCODE_BYTES_PER_SECOND = 0.5e6
 _SECONDS_PER_MODULE = 0.02
-_MAX_BITCODE_BYTES = 400e6
+_MAX_BITCODE_BYTES = 150e6
 
 
 def sample(corpus: Corpus, core_seconds: float, max_bytes: float = _MAX_BITCODE_BYTES) -> Corpus:
@@ -54,7 +54,7 @@ class Baseline:
         self.corpus = corpus
         if budget:
             # Below a few seconds, start-up dwarfs the compiles, and sampling saves nothing.
-            self.corpus = sample(corpus, max(4, budget.remaining() * pool.workers / _MIN_BUILDS))
+            self.corpus = sample(corpus, max(4, budget.seconds * pool.workers / _MIN_BUILDS))
         if (count := len(self.corpus.modules)) < len(corpus.modules):
             more = (
                 " A larger --time_budget takes more."

@@ -1,7 +1,7 @@
 """Splits the difference between two links of a program among the decisions that caused it.
 
-A cause is one callee's changed decisions. It touches the callers, whatever those were inlined into,
-and functions that appear, vanish or change their fold as a result. Then
+A cause is one callee's changed decisions. It touches the callers whose answer changed, whatever
+those were inlined into, and functions that appear, vanish or change their fold as a result. Then
 
     saved(cause) = sum over touched functions of (charge before - charge after) / causes touching it
 
@@ -78,6 +78,10 @@ def _touched(changes: Mapping[Cause, Change], graphs: Sequence[CallGraph]) -> di
     touched: dict[int, set[Cause]] = collections.defaultdict(set)
     for cause, change in changes.items():
         pending = list(change.callers)
+        # Inlining a callee's last call but one makes the last one worth inlining, and conversely.
+        for callee in change.callees:
+            before, after = (set(graph.inlined_into.get(callee, ())) for graph in graphs)
+            pending += before ^ after
         while pending:
             function = pending.pop()
             if cause not in touched[function]:

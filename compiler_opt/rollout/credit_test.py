@@ -20,7 +20,7 @@ def saved(changes, before, after, inlined_into=None, called_by=None):
     graph = CallGraph(inlined_into or {}, called_by or {})
     changes = {callee: Change(callers, [callee]) for callee, callers in changes.items()}
     return {
-        cause: credit.saved for cause, credit in assign(changes, before, after, [graph]).items()
+        cause: credit.saved for cause, credit in assign(changes, before, after, [graph] * 2).items()
     }
 
 
@@ -47,13 +47,21 @@ def test_a_broken_fold_is_followed_to_the_callers_that_it_unfolds():
     assert saved({"g": ["f"]}, before, after, called_by={"f": ["a"], "twin": ["b"]}) == {"g": -50}
 
 
+def test_a_change_pays_for_the_last_call_that_follows_it():
+    graphs = [CallGraph({}, {"g": ["f", "h"]}), CallGraph({"g": ["f", "h"]}, {})]
+    credits = assign(
+        {"g": Change(["f"], ["g"])}, layout(f=9, g=50, h=9), layout(f=49, h=49), graphs
+    )
+    assert credits["g"].saved == -30
+
+
 def test_an_alias_changes_with_its_function():
     assert saved({"g": ["f"]}, layout(f_alias=20), layout(f_alias=12)) == {"g": 8}
 
 
 def test_a_shared_caller_is_split_and_marked_as_disputed():
     changes = {"g": Change(["f"], ["g"]), "h": Change(["f"], ["h"])}
-    credits = assign(changes, layout(f=20), layout(f=30), [CallGraph({}, {})])
+    credits = assign(changes, layout(f=20), layout(f=30), [CallGraph({}, {})] * 2)
     assert [(each.saved, each.disputed) for each in credits.values()] == [(-5, 5), (-5, 5)]
 
 

@@ -6,7 +6,8 @@ occupied. Those near the policy's margin, and those never tried, come sooner.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -23,21 +24,27 @@ _MAX_COPIED_COST = 3000
 _PRIOR_FUNCTIONS = 10
 _MAX_CANDIDATES = 30_000
 
-import os
-
-E = lambda k, d: float(os.environ.get(k, d))
+_MAX_PARTS = 3
+_FEW_CALLERS = 2
+# What a candidate's score, the log of its expected saving, loses per try and per unit of margin.
+_PER_TRY = 3
+_PER_MARGIN = 0.15
 
 
 @dataclasses.dataclass(frozen=True)
 class Flip:
-    """Gives the answer `inline` at every site of the program that has one of `keys`."""
+    """Changes the answer at every site of the program that has one of these keys."""
 
-    keys: list[int]
-    inline: bool
+    answers: dict[int, bool]
+    # The callees that it may make appear or vanish.
     callees: frozenset[int]
     kind: int
-    # How many functions it may change.
-    functions: int
+    # The functions that it may change, the callees among them.
+    functions: frozenset[int]
+
+    def joined(self, other: "Flip") -> "Flip":
+        answers, functions = other.answers | self.answers, self.functions | other.functions
+        return Flip(answers, self.callees | other.callees, self.kind, functions)
 
 
 class Experience:
@@ -50,7 +57,7 @@ class Experience:
 
     def record(self, flip: Flip, saved: float) -> None:
         self.saved[flip.kind] += min(max(saved, 0), 200)
-        self.functions[flip.kind] += flip.functions
+        self.functions[flip.kind] += len(flip.functions)
 
     def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
         tries = np.array(list(self.tries.items()), np.int64).reshape(-1, 2)
@@ -95,15 +102,19 @@ class Explorer:
         base: Build,
         experience: Experience,
         margins: Callable[[np.ndarray], np.ndarray] | None = None,
-        exact: bool = False,
+        thorough: bool = False,
     ) -> None:
-        """`exact` also tries sites that only the finest key tells apart."""
+        """`thorough` also tries what no policy could learn: single sites, and flips in pairs."""
+        self._thorough = thorough
         self._experience = experience
-        self._inlined_into = base.graph.inlined_into
+        self._graph = base.graph
         callers, callees, inlined = map(base.column, ("callers", "callees", "inlined"))
         # Many modules hold the same function; one copy of each of its sites is enough.
         rows = _Groups(
-            base.keys[:, Grain.EXACT if exact else Grain.SITE] + 3 * callers + 5 * callees + inlined
+            base.keys[:, Grain.EXACT if thorough else Grain.SITE]
+            + 3 * callers
+            + 5 * callees
+            + inlined
         ).first
         self._callers, self._callees, self._inlined = callers[rows], callees[rows], inlined[rows]
         self._keys = base.keys[rows]
@@ -120,7 +131,7 @@ class Explorer:
 
         columns = []
         for level, groups in enumerate(self._groups):
-            if level == Grain.EXACT and not exact:
+            if level == Grain.EXACT and not thorough:
                 continue
             count = groups.ends - groups.starts
             inline = ~self._inlined[groups.first]
@@ -159,31 +170,78 @@ class Explorer:
             np.concatenate, zip(*columns, strict=True)
         )
 
-    def plan(self, rng: np.random.Generator, taken: set[int] | None = None) -> list[Flip]:
-        """Flips that reach neither the same function nor one in `taken`."""
-        taken = set(taken or ())
+    def plan(self, rng: np.random.Generator, first: Sequence[Flip] = ()) -> list[Flip]:
+        """Flips of which no two reach the same function, starting with `first`."""
+        flips = list(first)
+        owners = {
+            function: index for index, flip in enumerate(flips) for function in flip.functions
+        }
+        # How many more parts each flip may take. One that was tried alone gets company.
+        room = [0] * len(flips)
         tries = self._experience.tries
-        flips = []
         for candidate in self._best_first(rng):
-            level, group = self._level[candidate], self._group[candidate]
-            rows = self._groups[level].rows(group)
-            first = rows[0]
-            if self._callers[first] in taken or self._callees[first] in taken:
+            flip, owner = self._flip(candidate, owners, room)
+            if flip is None:
                 continue
-            grain = Grain.SITE if level == _WHOLE_CALLEE else level
-            keys = list(set(self._keys[rows, grain].tolist()))
-            if level == _WHOLE_CALLEE:
-                # Look-alike sites of other callees change too.
-                by_key = self._groups[grain]
-                rows = np.concatenate([by_key.rows(g) for g in set(by_key.of_row[rows].tolist())])
-            if (reached := self._reach(rows, taken)) is not None:
-                taken |= reached
+            if owner is None:
                 identity = int(self._identity[candidate])
+                retried = self._thorough and identity in tries
                 tries[identity] = tries.get(identity, 0) + 1
-                kind = int(self._kind[candidate])
-                callees = frozenset(self._callees[rows].tolist())
-                flips.append(Flip(keys, not self._inlined[first], callees, kind, len(reached)))
+                owner = len(flips)
+                flips.append(flip)
+                room.append(int(rng.integers(_MAX_PARTS)) if retried else 0)
+            elif flips[owner].callees.isdisjoint(flip.callees):
+                flips[owner] = flips[owner].joined(flip)
+                room[owner] -= 1
+            else:
+                continue
+            owners.update(dict.fromkeys(flip.functions, owner))
         return flips
+
+    def _flip(
+        self, candidate: int, owners: Mapping[int, int], room: Sequence[int]
+    ) -> tuple[Flip | None, int | None]:
+        """The candidate's flip, and the one that it overlaps. None if that has no room for it."""
+        level = self._level[candidate]
+        rows = self._groups[level].rows(self._group[candidate])
+        owner = owners.get(self._callers[rows[0]])
+        if owner is not None and not room[owner]:
+            return None, None
+        grain = Grain.SITE if level == _WHOLE_CALLEE else level
+        answers = dict.fromkeys(self._keys[rows, grain].tolist(), not self._inlined[rows[0]])
+        if level == _WHOLE_CALLEE:
+            # Look-alike sites of other callees change too.
+            by_key = self._groups[grain]
+            rows = np.concatenate([by_key.rows(g) for g in set(by_key.of_row[rows].tolist())])
+
+        callees = frozenset(self._callees[rows].tolist())
+        if self._thorough and level != _WHOLE_CALLEE and not self._inlined[rows[0]]:
+            # A callee with many other calls stays whatever happens here, so flips may share it.
+            spare = len(rows) + _FEW_CALLERS
+            callees = frozenset(c for c in callees if len(self._graph.called_by[c]) <= spare)
+        reached = set(callees)
+        for function in itertools.chain(callees, self._holders(rows, callees)):
+            if function in owners and owners[function] != owner:
+                if owner is not None or not room[owners[function]]:
+                    return None, None
+                owner = owners[function]
+            reached.add(function)
+        return Flip(answers, callees, int(self._kind[candidate]), frozenset(reached)), owner
+
+    def _holders(self, rows: np.ndarray, callees: frozenset[int]) -> Iterator[int]:
+        """The callers of `rows`, and all that those were inlined into."""
+        seen = set()
+        pending = self._callers[rows].tolist()
+        for callee in callees:
+            # With few calls left, the answer at the others may follow.
+            others = self._graph.inlined_into if self._inlined[rows[0]] else self._graph.called_by
+            if len(others.get(callee, ())) <= _FEW_CALLERS:
+                pending += others.get(callee, ())
+        while pending:
+            if (function := pending.pop()) not in seen:
+                seen.add(function)
+                yield function
+                pending += self._graph.inlined_into.get(function, ())
 
     def _best_first(self, rng: np.random.Generator) -> Iterator[int]:
         past = self._experience
@@ -191,22 +249,6 @@ class Explorer:
             past.functions[self._kind] + _PRIOR_FUNCTIONS
         )
         tries = np.array([past.tries.get(identity, 0) for identity in self._identity.tolist()])
-        score = np.log(rate) - E("TRY", 3) * tries - E("MAR", 0.15) * np.minimum(self._margin, 10)
+        score = np.log(rate) - _PER_TRY * tries - _PER_MARGIN * np.minimum(self._margin, 10)
         score += rng.gumbel(scale=0.5, size=len(score))
         return iter(np.argsort(-score)[:_MAX_CANDIDATES].tolist())
-
-    def _reach(self, rows: np.ndarray, taken: set[int]) -> set[int] | None:
-        """The functions that changing `rows` may change, or None if one of them is taken."""
-        reached = set()
-        pending = self._callers[rows].tolist()
-        callees = self._callees[rows].tolist()
-        if not taken.isdisjoint(callees):
-            return None
-        while pending:
-            function = pending.pop()
-            if function in taken:
-                return None
-            if function not in reached:
-                reached.add(function)
-                pending += self._inlined_into.get(function, ())
-        return reached.union(callees)

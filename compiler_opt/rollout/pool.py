@@ -5,7 +5,6 @@ Each worker is a process: clang waits for every answer, and threads would make i
 
 import collections
 import concurrent.futures
-import contextlib
 import multiprocessing
 import os
 import shlex
@@ -14,6 +13,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from multiprocessing.connection import Connection
 
 import threadpoolctl
 
@@ -28,7 +28,7 @@ _JOBS_PER_WORKER = 64
 _runner: CompilationRunner
 
 
-def _start_worker(toolchain: Toolchain, timeout: float, scratch: str, lifeline: object) -> None:
+def _start_worker(toolchain: Toolchain, timeout: float, scratch: str, lifeline: Connection) -> None:
     global _runner
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threadpoolctl.threadpool_limits(1)
@@ -38,7 +38,7 @@ def _start_worker(toolchain: Toolchain, timeout: float, scratch: str, lifeline: 
     _runner = CompilationRunner(manager, toolchain)
 
     def leave_with_parent() -> None:
-        multiprocessing.connection.wait([lifeline])  # type: ignore[attr-defined]
+        lifeline.poll(None)
         manager.__exit__()
         os._exit(0)
 
@@ -81,22 +81,10 @@ class Pool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.cancel()
+        # This ends the workers and their compiles. Whoever waits for one gets an exception.
+        self._lifeline.close()
         self._executor.shutdown()
         self._far_end.close()
-
-    def cancel(self) -> None:
-        """Ends the workers and their compiles. Whoever waits for one gets an exception."""
-        self._lifeline.close()
-
-    @contextlib.contextmanager
-    def cancelled_on_error(self) -> Iterator[None]:
-        """For blocks with threads that wait on compiles, and would otherwise wait for them all."""
-        try:
-            yield
-        except BaseException:
-            self.cancel()
-            raise
 
     def submit(self, jobs: Sequence[Job]) -> list[Future[Compiled]]:
         """The futures are in the order of `jobs`; the largest modules start first."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import math
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -42,6 +43,8 @@ class Job:
     policy: Policy | None
     overrides: sites.Overrides = dataclasses.field(default_factory=dict)
     record: Record = Record.NOTHING
+    # Seconds; the manager's timeout holds too.
+    timeout: float = math.inf
 
 
 def _empty(dtype: type) -> np.ndarray:
@@ -89,7 +92,8 @@ class CompilationRunner:
         """A module's failure is an outcome. Only cancellation and an unfit policy raise."""
         started = self._manager.clock()
         try:
-            command = [*self._toolchain.launcher, self._toolchain.clang, *job.module.arguments()]
+            command: list[str | Path] = [*self._toolchain.launcher, self._toolchain.clang]
+            command += job.module.arguments()
         except (UserError, OSError) as error:
             return Compiled(job.module, Outcome.FAILED, self._no_decisions, problem=str(error))
         dialogue = backends.Dialogue()
@@ -115,7 +119,8 @@ class CompilationRunner:
         if Record.SYMBOLS in job.record:
             command += remarks.flags(remark_file, cc1="-cc1" in command)
         wanted = (Record.FEATURES in job.record, Record.DEFAULTS in job.record)
-        request = backends.Request(command, folder, job.policy, job.overrides, *wanted)
+        timeout = min(job.timeout, self._manager.timeout)
+        request = backends.Request(command, folder, timeout, job.policy, job.overrides, *wanted)
         backends.run(self._manager, self._toolchain, request, dialogue)
         if not dialogue.answers:
             return self._no_decisions

@@ -100,7 +100,7 @@ def test_a_failure_has_clangs_message_and_a_command_that_repeats_it(runner, tmp_
 def test_a_file_that_is_cut_short_fails_only_its_module(runner, corpus_dir, tmp_path, suffix):
     broken, whole, _ = load(shutil.copytree(corpus_dir, tmp_path / "corpus")).modules
     path = broken.bitcode.with_suffix(suffix)
-    path.write_bytes(path.read_bytes()[:-101])
+    path.write_bytes(path.read_bytes()[: -101 if suffix == ".bc" else 3])
     assert runner.compile(Job(broken, Heuristic())).outcome == Outcome.FAILED
     assert runner.compile(Job(whole, Heuristic())).ok
 

@@ -1,7 +1,7 @@
 """Paired builds: a base, and the same again with some decisions changed."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Record
 
 FOR_CREDIT = Record.FEATURES | Record.SYMBOLS
+# A flip that makes a compile this much slower has blown it up.
+_SLOWDOWN = 10
+_GRACE_SECONDS = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +39,7 @@ def compare(before: Build, after: Build, changed: np.ndarray) -> list[Finding]:
     changes = {
         cause: credit.Change(callers[rows].tolist(), cause[:1]) for cause, rows in groups.items()
     }
-    credits = credit.assign(changes, before.layout, after.layout, (before.graph, after.graph))
+    credits = _assign(changes, before, after)
     return [Finding(*cause, np.array(rows), credits[cause]) for cause, rows in groups.items()]
 
 
@@ -48,7 +51,7 @@ class Trial:
         self.flips = flips
         self._pool = pool
         self._standing = policy.exceptions.sites
-        flipped = {key: flip.inline for flip in flips for key in flip.keys}
+        flipped = {key: inline for flip in flips for key, inline in flip.answers.items()}
         hits = np.isin(base.keys, np.fromiter(flipped, np.int64))
         # A finer exception would outrank the flip, so it goes.
         outranking = set(base.keys[np.logical_or.accumulate(hits, axis=1)].tolist())
@@ -56,7 +59,13 @@ class Trial:
         self.policy = policy.with_exceptions(sites=kept | flipped)
         # Only modules that hold a flipped site can come out differently.
         affected = [index for index, rows in enumerate(base.by_module(hits)) if rows.any()]
-        jobs = [self.policy.job(base.compiles[index].module, FOR_CREDIT) for index in affected]
+        jobs = [
+            dataclasses.replace(
+                self.policy.job(compiled.module, FOR_CREDIT),
+                timeout=_GRACE_SECONDS + _SLOWDOWN * compiled.seconds,
+            )
+            for compiled in (base.compiles[index] for index in affected)
+        ]
         self._futures = dict(zip(affected, pool.submit(jobs), strict=True))
         # Whether the build that `finish` gives is exactly what `self.policy` makes.
         self.complete = False
@@ -82,13 +91,25 @@ class Trial:
         before = sites.answers(build.keys, self._standing, inlined ^ build.column("overridden"))
         return build, compare(self.base, build, before != inlined)
 
-    def savings(self, build: Build, findings: Sequence[Finding]) -> list[float]:
-        """What each of the flips saved."""
-        owners = {key: index for index, flip in enumerate(self.flips) for key in flip.keys}
-        savings = [0.0] * len(self.flips)
+    def credits(self, build: Build, findings: Sequence[Finding]) -> list[credit.Credit]:
+        """What each of the flips saved, given the result of `finish`."""
+        owners = {key: index for index, flip in enumerate(self.flips) for key in flip.answers}
+        callers = build.column("callers")
+        changes: list[tuple[set[int], set[int]]] = [(set(), set()) for _ in self.flips]
         for finding in findings:
-            for key in build.keys[finding.rows[0], ::-1].tolist():
-                if key in owners:
-                    savings[owners[key]] += finding.credit.saved
-                    break
-        return savings
+            for row, keys in zip(
+                finding.rows, build.keys[finding.rows, ::-1].tolist(), strict=True
+            ):
+                if (
+                    owner := next((owners[key] for key in keys if key in owners), None)
+                ) is not None:
+                    changes[owner][0].add(int(callers[row]))
+                    changes[owner][1].add(finding.callee)
+        by_flip = dict(enumerate(credit.Change(*change) for change in changes))
+        return list(_assign(by_flip, self.base, build).values())
+
+
+def _assign(
+    changes: Mapping[credit.Cause, credit.Change], before: Build, after: Build
+) -> dict[credit.Cause, credit.Credit]:
+    return credit.assign(changes, before.layout, after.layout, (before.graph, after.graph))

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from compiler_opt.clang.image import symbol_id
-from compiler_opt.learn import labels
 from compiler_opt.rollout.baseline import Baseline, sample
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.deployed import Deployed
@@ -32,15 +31,10 @@ def test_credit_explains_the_real_link(base, trials):
         assert credited == pytest.approx(base.size - build.size, abs=40)
 
 
-def test_labels_tell_the_good_change_from_the_bad(base, trials):
+def test_credit_tells_the_good_change_from_the_bad(trials):
     findings = [finding for _, each in trials for finding in each]
     assert {finding.callee for finding in findings if finding.credit.saved > 0} == ONCE
     assert OFTEN in {finding.callee for finding in findings}
-    found = labels.Labels.join([labels.from_findings(base, *trial, cap=1000) for trial in trials])
-    cost, users = (
-        found.features[:, base.names.index(n)] for n in ("cost_estimate", "callee_users")
-    )
-    assert (found.inline == ((cost < 5) | (users == 2))).all() and not found.inline.all()
 
 
 def test_a_corpus_too_large_for_the_time_is_sampled(corpus):

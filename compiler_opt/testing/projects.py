@@ -30,7 +30,8 @@ def source(module):
         ]
     if module == 0:
         lines += [
-            "__attribute__((noinline)) int effect(int x) { static volatile int y = 1; return x * x + y; }",
+            "volatile int one = 1;",
+            "__attribute__((noinline)) int effect(int x) { return x * x + one; }",
             "int main() { return use_0_0(1) == 5 + 10 ? 0 : 1; }",
         ]
     return "\n".join(lines) + "\n"

@@ -2,7 +2,6 @@
 
 import dataclasses
 import operator
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,9 +13,10 @@ from compiler_opt.rollout.explore import Experience, Explorer, Flip
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.trial import Trial
 
-E = lambda k, d: type(d)(os.environ.get(k, d))
 # Trials between confirmations. More would save builds, but their winners collide more.
-_TRIALS_PER_STEP = E("TK", 3)
+_TRIALS_PER_STEP = 3
+# Flips in one function are combined for as long as they keep this part of their separate savings.
+_ADDS_UP = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +49,12 @@ class Search:
         self._trials: list[Trial] = []
         self._winners: list[_Winner] = []
         self._explorer: Explorer | None = None
-        # Trials in a row that found nothing.
+        # Winners that collided with better ones, to try again beside those.
+        self._retries: list[_Winner] = []
+        # The functions that the last confirmation changed.
+        self._changed: frozenset[int] = frozenset()
+        self._combine = True
+        # Trials since the program last got smaller.
         self.barren = 0
 
     def step(self, max_trials: int) -> bool:
@@ -79,8 +84,9 @@ class Search:
 
     def _start_trial(self) -> None:
         if self._explorer is None:
-            self._explorer = Explorer(self.build, self.experience, self._margins, exact=True)
-        flips = self._explorer.plan(self._rng)
+            self._explorer = Explorer(self.build, self.experience, self._margins, thorough=True)
+        again, self._retries = _compatible(self._retries, combine=False)
+        flips = self._explorer.plan(self._rng, [winner.flip for winner in again])
         self._trials.append(Trial(self._pool, self.build, self.policy, flips))
 
     def _margins(self, features: np.ndarray) -> np.ndarray:
@@ -89,53 +95,53 @@ class Search:
         return self._network.margins(self.build.names, features)
 
     def _collect(self, finished: Trial) -> None:
-        savings = finished.savings(*finished.finish())
+        savings = [each.saved - each.disputed for each in finished.credits(*finished.finish())]
         for flip, saved in zip(finished.flips, savings, strict=True):
             self.experience.record(flip, saved)
-        winners = [
-            _Winner(*pair) for pair in zip(finished.flips, savings, strict=True) if pair[1] >= 1
-        ]
-        self._winners += winners
-        self.barren = 0 if winners else self.barren + 1
+            if saved >= 1:
+                outdated = finished.base is not self.build and self._changed & flip.functions
+                (self._retries if outdated else self._winners).append(_Winner(flip, saved))
+        self.barren += 1
 
     def _confirm(self) -> bool:
-        """Applies the winners together. If some then lose, tries again without those."""
-        flips = _compatible(self._winners)
+        """Applies the winners together. If that does not pay, tries those that still did."""
+        winners, collided = _compatible(self._winners, self._combine)
         self._winners = []
-        improved = False
-        for attempt in range(2):
-            if not flips:
+        self._retries += collided
+        for _ in range(2):
+            if not winners:
                 break
-            test = Trial(self._pool, self.build, self.policy, flips)
+            test = Trial(self._pool, self.build, self.policy, [winner.flip for winner in winners])
             build, findings = test.finish()
-            savings = test.savings(build, findings)
-            lost = -sum(saved for saved in savings if saved < 0)
             gained = self.build.size - build.size
-            if os.environ.get("V"):
-                print("confirm", len(flips), gained, lost, build.size, self._pool.finished)
-            fits = test.complete and all(map(operator.le, build.sizes, self._limits))
-            if fits and gained > 0 and (attempt or gained > E("LOSTF", 0.3) * lost):
+            self._combine &= gained >= _ADDS_UP * sum(winner.saved for winner in winners)
+            if test.complete and gained > 0 and all(map(operator.le, build.sizes, self._limits)):
                 self.build, self.policy, self._explorer = build, test.policy, None
+                self._changed = frozenset().union(*(winner.flip.functions for winner in winners))
                 self.experience.age(0.8)
-                # Taking the losers back is the first thing to try next.
-                undo = [
-                    _Winner(dataclasses.replace(flip, inline=not flip.inline), -saved)
-                    for flip, saved in zip(flips, savings, strict=True)
-                    if saved < 0 and E("UNDO", 1)
-                ]
-                self._winners += undo
-                improved = True
-                break
-            flips = [flip for flip, saved in zip(flips, savings, strict=True) if saved > 0]
-        return improved
+                self.barren = 0
+                return True
+            savings = [each.saved for each in test.credits(build, findings)]
+            paid = [winner for winner, saved in zip(winners, savings, strict=True) if saved > 0]
+            winners = paid if len(paid) < len(winners) else paid[: len(paid) // 2]
+        return False
 
 
-def _compatible(winners: Sequence[_Winner]) -> list[Flip]:
-    """The best flip about each callee. Flips in one caller mostly add up, so those all stay."""
-    taken: set[int] = set()
-    flips = []
+def _compatible(winners: Sequence[_Winner], combine: bool) -> tuple[list[_Winner], list[_Winner]]:
+    """The best that can go in one build, and the others.
+
+    None may change another's callee. Without `combine`, they may not share a caller either.
+    """
+    callees: set[int] = set()
+    changed: set[int] = set()
+    chosen, others = [], []
     for winner in sorted(winners, key=lambda winner: -winner.saved):
-        if taken.isdisjoint(winner.flip.callees):
-            taken |= winner.flip.callees
-            flips.append(winner.flip)
-    return flips
+        flip = winner.flip
+        apart = changed.isdisjoint(flip.callees if combine else flip.functions)
+        if apart and callees.isdisjoint(flip.functions):
+            callees |= flip.callees
+            changed |= flip.functions
+            chosen.append(winner)
+        else:
+            others.append(winner)
+    return chosen, others

@@ -1,7 +1,6 @@
 """Splits a time budget between training and tuning, by what is paying."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,10 +12,9 @@ from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.watch import Budget, Observer
 from compiler_opt.tune.tuner import Tuned, Tuner
 
-E = lambda k, d: type(d)(os.environ.get(k, d))
 # A policy lifts many sites at once, and so pays first. Tuning keeps all that it finds, and so pays
 # longer. It gets at least the rest of the time.
-_MAX_TRAINING_SHARE = E("SHARE", 0.4)
+_MAX_TRAINING_SHARE = 0.3
 # Of what trials find, a round of tuning keeps about this part.
 _KEPT_BY_TUNING = 0.5
 _ROUNDS_COMPARED = 2

@@ -1,0 +1,31 @@
+import numpy as np
+
+from compiler_opt.learn.labels import Labels, from_findings
+from compiler_opt.rollout.baseline import Baseline
+from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.deployed import Deployed
+from compiler_opt.rollout.explore import Experience, Explorer
+from compiler_opt.rollout.trial import Trial
+from compiler_opt.testing.commands import Silent
+from compiler_opt.testing.policies import eager
+
+
+def test_labels_are_the_answers_of_the_smaller_build(pool, corpus):
+    [(program, compiles)] = Baseline(pool, corpus, None, Silent()).programs
+    base = Build.link(pool, compiles, [program])
+    explorer, rng = Explorer(base, Experience()), np.random.default_rng(0)
+    trials = [Trial(pool, base, Deployed(), explorer.plan(rng)) for _ in range(4)]
+    found = Labels.join([from_findings(base, *trial.finish(), cap=1000) for trial in trials])
+    assert found.inline.any() and not found.inline.all()
+    assert eager().agrees(base.names, found.features, found.inline)
+
+
+def test_a_new_measurement_replaces_the_old():
+    def labels(identities, weight):
+        count = len(identities)
+        return Labels(
+            np.zeros((count, 1)), np.ones(count), np.full(count, weight), np.array(identities)
+        )
+
+    merged = labels([1, 2, 2], 5).updated(labels([2, 3], 9))
+    assert (merged.identity.tolist(), merged.weight.tolist()) == ([1, 2, 3], [5, 9, 9])
