@@ -44,8 +44,11 @@ def write(path: Path, content: bytes | str) -> None:
 
 
 @contextlib.contextmanager
-def new_directory(path: Path) -> Iterator[Path]:
-    """Yields an empty folder to fill, which replaces `path` if the block succeeds."""
+def new_directory(path: Path, keep_others: bool = False) -> Iterator[Path]:
+    """Yields an empty folder to fill, which replaces `path` if the block succeeds.
+
+    With `keep_others`, the old folder's entries stay unless the new one has their names.
+    """
     path = path.resolve()
     partial = _beside(path)
     shutil.rmtree(partial, ignore_errors=True)
@@ -53,6 +56,15 @@ def new_directory(path: Path) -> Iterator[Path]:
     try:
         yield partial
         if path.is_dir():
+            if keep_others:
+                written = {entry.name for entry in partial.iterdir()}
+                shutil.copytree(
+                    path,
+                    partial,
+                    symlinks=True,
+                    ignore=lambda folder, _: written if folder == str(path) else (),
+                    dirs_exist_ok=True,
+                )
             _exchange(partial, path)
         else:
             partial.rename(path)

@@ -23,6 +23,15 @@ def test_a_directory_is_replaced_whole_or_not_at_all(tmp_path):
     assert sorted(tmp_path.rglob("*")) == [folder, folder / "second"]
 
 
+def test_a_users_file_can_stay_in_a_replaced_directory(tmp_path):
+    for name in ("README", "model"):
+        atomic.write(tmp_path / "policy" / name, "old")
+    with atomic.new_directory(tmp_path / "policy", keep_others=True) as partial:
+        (partial / "model").write_text("new")
+    found = {path.name: path.read_text() for path in (tmp_path / "policy").iterdir()}
+    assert found == {"README": "old", "model": "new"}
+
+
 def test_a_link_is_written_through(tmp_path):
     (tmp_path / "link").symlink_to("target")
     atomic.write(tmp_path / "link", "text")

@@ -1,6 +1,7 @@
 """Builds the benchmark projects, measures, and prints the tables of docs/benchmark.md.
 
 Each measurement is kept in the work folder, so a second run only does what is missing.
+Delete its results/ after a change to the code.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from compiler_opt.benchmark.workbench import Workbench
 from compiler_opt.clang import toolchain
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
+from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager
 
 _TRAINING_SUITES = "references,all,module_reward,few_compiles,unseen,single"
@@ -60,7 +62,10 @@ def _run(options: flags.FlagValues) -> None:
     with CancellationManager() as manager, atomic.exclusive(options.work_dir):
         found = toolchain.discover(manager, toolchain.ToolPaths(options.clang_path))
         bench = Workbench(options.work_dir, manager, found, options.num_workers)
-        print(f"clang {found.version}, {bench.cores} cores\n", flush=True)
+        setup = f"clang {found.version}, {bench.cores} cores"
+        if (earlier := bench.result("setup", lambda: setup)) != setup:
+            raise UserError(f"{bench.folder} has results for {earlier}. Use a new --work_dir.")
+        print(f"{setup}\n", flush=True)
         for suite in options.suites:
             for table in suites[suite](bench):
                 print(table, flush=True)

@@ -11,6 +11,7 @@ from typing import Any
 from compiler_opt.benchmark import plot, tables, usage
 from compiler_opt.benchmark.projects import CXX_NAMES, PROJECTS
 from compiler_opt.benchmark.workbench import Workbench
+from compiler_opt.errors import UserError
 from compiler_opt.learn.standing import HISTORY
 
 _ALL = tuple(PROJECTS)
@@ -118,6 +119,8 @@ def given_policy(bench: Workbench, path: Path) -> dict[str, float]:
 def all_seen(bench: Workbench, plan: Plan, policies: Sequence[Path]) -> Iterator[str]:
     runs = _train(bench, _ALL, _ALL, plan)
     first = [run["candidates"][0]["programs"] for run in runs]
+    if any(run["candidates"][0].get("sampled") for run in runs):
+        raise UserError("the time is too short to train on all modules. Raise --time_budget.")
     rows = [
         _row(label, [bench.gains({p["name"]: p[key] for p in programs}) for programs in first])
         for label, key in (

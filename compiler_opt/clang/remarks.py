@@ -34,7 +34,10 @@ def call_sites(remarks: bytes, observations: Sequence[bytes]) -> list[tuple[byte
             if position == 0:
                 unasked = not re.search(rb"'-?[1-9]", features)
             else:
-                asked_again = observations[position : position + 1] == [observations[position - 1]]
+                asked_again = (
+                    position < len(observations)
+                    and observations[position] == observations[position - 1]
+                )
                 unasked = features == previous and not asked_again
             if unasked:
                 surplus -= 1

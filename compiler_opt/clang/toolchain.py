@@ -1,5 +1,6 @@
 """Chooses a clang, and finds out by a trial compile what it can do."""
 
+import contextlib
 import dataclasses
 import re
 from pathlib import Path
@@ -55,9 +56,10 @@ def discover(
     clang = tools.find("clang", paths.clang)
     if preferred_major and not paths.clang:
         for candidate in tools.installed("clang"):
-            if version_of(manager, candidate).startswith(f"{preferred_major}."):
-                clang = candidate
-                break
+            with contextlib.suppress(UserError, ProcessFailed):
+                if version_of(manager, candidate).startswith(f"{preferred_major}."):
+                    clang = candidate
+                    break
     version = version_of(manager, clang)
     launcher = (tools.find("the launcher", paths.launcher),) if paths.launcher else ()
     dialogue = probe(manager, clang, version)

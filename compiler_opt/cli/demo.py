@@ -8,6 +8,7 @@ from pathlib import Path
 from absl import flags
 
 from compiler_opt.clang import sizes, toolchain
+from compiler_opt.clang.tools import find
 from compiler_opt.cli import session, shrink
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.evaluate import change
@@ -40,6 +41,7 @@ def _run(options: flags.FlagValues) -> None:
     output = options.output_dir.absolute()
     source, plain, shrunk = output / "source", output / "plain", output / "shrunk"
     chosen = session.configure(options, Terminal("demo"))
+    launcher = find("compiler-opt-cc", beside=Path(sys.argv[0]))
     with CancellationManager() as manager:
         tools = toolchain.discover(manager, chosen.tools)
         print(
@@ -54,7 +56,6 @@ def _run(options: flags.FlagValues) -> None:
         shrink.run(request, options, Budget(options.time_budget or _SHRINK_SECONDS))
 
         print("3. Building again, through compiler-opt-cc", flush=True)
-        launcher = Path(sys.executable).with_name("compiler-opt-cc")
         through = cmake_options(request.output / "saved_policy", str(launcher))
         NINJA.configure(manager, source, shrunk, tools.clang, through)
         manager.run(["ninja", "-C", shrunk, "-t", "clean"])
@@ -69,7 +70,9 @@ def _run(options: flags.FlagValues) -> None:
 def _fetch(manager: CancellationManager, source: Path) -> None:
     try:
         NINJA.fetch(manager, source)
-    except ProcessFailed:
+    except ProcessFailed as failure:
+        if "find version" not in str(failure):
+            raise
         package = NINJA.package.partition("=")[0]
         print(f"   apt does not give {NINJA.package}; trying this system's {package}", flush=True)
         dataclasses.replace(NINJA, package=package).fetch(manager, source)

@@ -20,6 +20,7 @@ from compiler_opt.corpus import corpus
 from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.rollout.pool import Pool
+from compiler_opt.rollout.runner import Debugging
 from compiler_opt.rollout.watch import Budget
 
 DEFAULT_BUDGET_SECONDS = 600
@@ -50,6 +51,7 @@ def define_compiling(command: Command) -> None:
     text = "Seconds after which one compile is ended."
     command.define(flags.DEFINE_float, "compilation_timeout", 60, text, lower_bound=0.001)
     command.define(flags.DEFINE_bool, "quiet", True, "With --noquiet, print each compile command.")
+    command.path("explicit_temps_dir", "Make each compile's work folder here, and keep it.")
 
 
 def define_budget(command: Command, default: str = "10m") -> None:
@@ -107,9 +109,11 @@ def compiling(
     with CancellationManager() as manager:
         manager.follow_job_control()
         found = check_clang(manager, chosen.tools, data)
-        timeout, echo = options.compilation_timeout, not options.quiet
+        debugging = Debugging(not options.quiet, options.explicit_temps_dir)
         try:
-            with Pool(manager, found, options.num_workers, timeout, echo) as pool:
+            with Pool(
+                manager, found, options.num_workers, options.compilation_timeout, debugging
+            ) as pool:
                 yield pool, data
         except concurrent.futures.BrokenExecutor:
             raise UserError(

@@ -7,6 +7,8 @@ from compiler_opt import atomic
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
+from compiler_opt.errors import UserError
+from compiler_opt.learn.standing import HISTORY
 
 
 def main() -> None:
@@ -28,12 +30,15 @@ def _run(options: flags.FlagValues) -> None:
         from compiler_opt.learn.agents import Agents
         from compiler_opt.learn.curves import Curves
 
+        folder = options.root_dir / "saved_policy"
+        export.check_replaceable(folder)
+        if (options.root_dir / HISTORY).exists():
+            raise UserError(f"{options.root_dir} is from train_locally. Choose a new --root_dir.")
         data = trace.read(options.data_path)
         rng = np.random.default_rng(options.seed)
         agents = Agents(
             cloning.new_network(data.names, data.features, settings.network, rng), settings
         )
-        folder = options.root_dir / "saved_policy"
         terminal.stage("Cloning")
         with atomic.exclusive(options.root_dir), Curves(options.root_dir) as curves:
             examples = (data.names, data.features, data.decisions)

@@ -42,7 +42,8 @@ def _run(options: flags.FlagValues) -> None:
 
 
 def _print_standing(standing: Standing, folder: Path) -> None:
-    print("Linked size with the heuristic -> with the policy:")
+    subject = "Linked size of the sampled modules" if standing.sampled else "Linked size"
+    print(f"{subject} with the heuristic -> with the policy:")
     for program in standing.programs:
         print(f"  {program.name}: {change(program.baseline_bytes, program.policy_bytes)}")
         if program.held_out_modules:
@@ -51,6 +52,6 @@ def _print_standing(standing: Standing, folder: Path) -> None:
     if not any(program.held_out_modules for program in standing.programs):
         print("No module was held out, so this says nothing about other code.")
     if standing.is_start:
-        print(f"Nothing beat the starting policy, so {folder} is {standing.is_start}.")
+        print(f"Training found nothing better, so {folder} is {standing.is_start}.")
     else:
         print(f"{folder} is the best policy found.")

@@ -17,7 +17,7 @@ from compiler_opt.policy.protocol import columns
 
 _LAYERS = (256, 96)
 _SPACING = 0.35
-# These describe the module, not the site. Coarse ramps tell C from C++ without memorizing files.
+# If the network sees these at all, coarse ramps keep it from recognizing single files.
 _COARSE_SPACING = {"node_count": 1.0, "edge_count": 1.0}
 _STAGES = 5
 _MAX_STEPS_PER_CALL = 500

@@ -193,13 +193,13 @@ class Course:
             self.recent_yield += 0.5 * (found - self.recent_yield)
             self._learn(finished.base, build, findings)
 
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        return self.labels.to_arrays(f"{self.name}/") | self.experience.to_arrays(f"{self.name}/")
+    def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        return self.labels.to_arrays(prefix) | self.experience.to_arrays(prefix)
 
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        if f"{self.name}/tries" in arrays:
-            self.labels = Labels.from_arrays(arrays, f"{self.name}/")
-            self.experience.restore(arrays, f"{self.name}/")
+    def restore(self, arrays: Mapping[str, np.ndarray], prefix: str) -> None:
+        if f"{prefix}tries" in arrays:
+            self.labels = Labels.from_arrays(arrays, prefix)
+            self.experience.restore(arrays, prefix)
 
     def _margins(self, features: np.ndarray) -> np.ndarray:
         assert isinstance(self._policy, Network)

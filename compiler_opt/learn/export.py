@@ -11,7 +11,7 @@ from compiler_opt.clang.channel import DECISION
 from compiler_opt.errors import UserError
 from compiler_opt.learn import agents, saved_model
 from compiler_opt.learn.backend import quietly, tf
-from compiler_opt.policy import answers, directory
+from compiler_opt.policy import answers, directory, files
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.tflite import TflitePolicy
 
@@ -23,9 +23,22 @@ _CHECKED_SITES = 500
 _TIE = 1e-3
 
 
-def export(network: Network, folder: Path, names: Sequence[str], sites: np.ndarray) -> None:
-    """Replaces `folder` in one step. `sites` are real features, in the order of `names`."""
-    with atomic.new_directory(folder) as partial:
+def check_replaceable(folder: Path) -> None:
+    """A trainer replaces only what a trainer wrote."""
+    if (folder / files.EXCEPTIONS).exists():
+        raise UserError(f"{folder} holds a tuned policy. Choose a new output folder.")
+    if folder.exists() and any(folder.iterdir()) and not (folder / directory.NETWORK).exists():
+        raise UserError(f"{folder} holds another tool's files. Choose a new output folder.")
+
+
+def export(
+    network: Network, folder: Path, names: Sequence[str], sites: np.ndarray, cache: bool = False
+) -> None:
+    """Replaces `folder` in one step. `sites` are real features, in the order of `names`.
+
+    With `cache`, the launcher gets their answers; `names` must then be in clang's order.
+    """
+    with atomic.new_directory(folder, keep_others=True) as partial:
         try:
             with quietly():
                 _save_model(network, partial)
@@ -39,7 +52,8 @@ def export(network: Network, folder: Path, names: Sequence[str], sites: np.ndarr
         if problems := saved_model.contract_violations(partial, names):
             raise UserError(f"the exported model does not fit release mode: {'; '.join(problems)}")
         check(directory.load(partial), network, names, sites)
-        answers.write(partial, names, sites)
+        if cache:
+            answers.write(partial, names, sites)
 
 
 def check(policy: TflitePolicy, network: Network, names: Sequence[str], sites: np.ndarray) -> None:

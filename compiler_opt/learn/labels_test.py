@@ -12,7 +12,8 @@ from compiler_opt.testing.policies import eager
 
 def test_labels_are_the_answers_of_the_smaller_build(pool, corpus):
     [(program, compiles)] = Baseline(pool, corpus, None, Silent()).programs
-    base = Build.link(pool, compiles, [program])
+    # Without the module of `main`, whose one callee is exported and so stays.
+    base = Build.link(pool, compiles[1:], [program])
     explorer, rng = Explorer(base, Experience()), np.random.default_rng(0)
     trials = [Trial(pool, base, Deployed(), explorer.plan(rng)) for _ in range(4)]
     found = Labels.join([from_findings(base, *trial.finish(), cap=1000) for trial in trials])

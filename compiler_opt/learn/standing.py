@@ -37,6 +37,8 @@ class Standing:
     compiles: int
     # What the policy is, if it is the one that training started from.
     is_start: str | None
+    # Whether the sizes are those of a sample of the modules.
+    sampled: bool = False
 
     @property
     def gain(self) -> float:

@@ -14,7 +14,7 @@ from compiler_opt.learn.agents import Agents
 from compiler_opt.learn.course import Course
 from compiler_opt.learn.curves import Curves
 from compiler_opt.learn.schedule import Schedule, Turn
-from compiler_opt.learn.settings import Settings
+from compiler_opt.learn.settings import NetworkSettings, Settings
 from compiler_opt.learn.standing import Standing, write_history
 from compiler_opt.policy import archive, directory
 from compiler_opt.policy.network import Network
@@ -24,6 +24,8 @@ from compiler_opt.rollout.watch import Budget, Observer
 
 _CHECKPOINT_VERSION = 1
 _REMEDY = "Delete it to start again; saved_policy is not affected."
+_CLONE = "the cloned heuristic"
+_CLONE_TOLERANCE = -0.002
 _MAX_THREADS = 8
 # A build under a new policy may take longer than the last one did.
 _SAFETY = 1.1
@@ -49,6 +51,9 @@ class Trainer:
         self._budget = budget
         self._observer = observer
         self._round = 0
+        self._resting: dict[str, np.ndarray] = {}
+        # The networks that training did not make, and what each one is.
+        self._origins: list[tuple[Network, str]] = []
         self._compiles_learned_from = 0
         self._learning_seconds = 2.0
         self.courses: list[Course] = []
@@ -87,13 +92,10 @@ class Trainer:
     def _start(self, baseline: Baseline) -> None:
         """Ends with a measured policy in `saved_policy`."""
         saved = self._read_checkpoint()
-        incumbent = directory.load_network(self._folder)
-        if incumbent:
+        export.check_replaceable(self._folder)
+        if incumbent := directory.load_network(self._folder):
             directory.load(self._folder)
-        elif self._folder.exists() and any(self._folder.iterdir()):
-            raise UserError(
-                f"{self._folder} holds another tool's files. Choose a new output folder."
-            )
+        self._sampled = baseline.sampled
         self._rng = np.random.default_rng([self._seed, self._round])
         self._compiles_learned_from = len(baseline.corpus.modules)
         for program, compiles in baseline.programs:
@@ -108,18 +110,32 @@ class Trainer:
             self._anchor = Network.from_arrays(saved, "anchor.")
             self._agents = Agents(Network.from_arrays(saved, "current."), self._settings)
             for course in self.courses:
-                course.restore(saved)
+                course.restore(saved, self._prefix(course))
+            # Programs that are not in this run keep their labels for a later one.
+            ours = tuple(map(self._prefix, self.courses))
+            self._resting = {k: v for k, v in saved.items() if "/" in k and not k.startswith(ours)}
         else:
             self._agents = self._first_agents(answers)
             self._anchor = self._agents.network()
+        warm = self._settings.training.warmstart_policy_dir
+        self._origins.append((self._anchor, "the warm start" if warm else _CLONE))
         # A policy that is already there stays until one beats it on today's corpus.
         first = incumbent or self._anchor
         if not incumbent:
-            export.export(first, self._folder, self._names, self._sites)
+            self._export(first)
         self._observer.stage("Training")
         self._measure(first)
-        if incumbent and not incumbent.same_as(self._anchor) and self.best.gain <= 0:
-            self._measure(self._anchor)
+        if self.best.score < _CLONE_TOLERANCE:
+            self._observer.say(
+                "That policy is worse than the heuristic here, so its clone competes."
+            )
+            agents = cloning.cloned(self._names, self._sites, answers, self._settings, self._rng)
+            self._origins.append((agents.network(), _CLONE))
+            self._measure(agents.network())
+
+    def _prefix(self, course: Course) -> str:
+        # A corpus of one program has the name of its folder, which may change.
+        return f"{course.name}/" if len(self.courses) > 1 else "/"
 
     def _first_agents(self, heuristic_answers: np.ndarray) -> Agents:
         settings, answers = self._settings, heuristic_answers
@@ -128,6 +144,8 @@ class Trainer:
             advise = directory.load(folder).advisor(list(self._names))
             network = directory.load_network(folder)
             if network and settings.network.layers in (None, network.layers):
+                if self._shapes_a_network():
+                    self._observer.say("The warm start keeps its own features and vocabulary.")
                 return Agents(network, settings)
             answers = np.array([advise(site.tobytes()) for site in self._sites.astype(np.int64)])
         self._observer.stage("Cloning")
@@ -138,6 +156,11 @@ class Trainer:
             if self._spare_compile_seconds() > 2 * course.seconds_per_build:
                 course.explore(1)
         return cloning.cloned(self._names, self._sites, answers, settings, self._rng)
+
+    def _shapes_a_network(self) -> bool:
+        """Whether there are settings that only a new network could follow."""
+        chosen = self._settings.network
+        return chosen != NetworkSettings(dropout=chosen.dropout)
 
     def _measure(self, network: Network) -> None:
         self._take([Turn(course, measure=True, trials=0) for course in self.courses], network)
@@ -160,33 +183,30 @@ class Trainer:
         list(self._threads.map(lambda turn: turn.course.collect(turn.trials > 1), turns))
 
     def _consider(self, network: Network) -> None:
-        start = (
-            "the warm start"
-            if self._settings.training.warmstart_policy_dir
-            else "the cloned heuristic"
-        )
         standing = Standing(
             tuple(course.result() for course in self.courses),
             self._budget.elapsed(),
             self._compiles_learned_from,
-            start if network.same_as(self._anchor) else None,
+            next((what for origin, what in self._origins if network.same_as(origin)), None),
+            self._sampled,
         )
         first = not self.candidates
         self.candidates.append(standing)
         broken = any(course.broken for course in self.courses)
-        if first or (not broken and standing.score > max(self.best.score, self._bar(standing))):
+        # A policy that loses to the heuristic does not replace its clone, however slightly.
+        eligible = not broken and (standing.score > 0 or standing.is_start == _CLONE)
+        if first or (eligible and standing.score > self.best.score):
             if not first:
-                seen = np.concatenate([course.features() for course in self.courses])
-                export.export(network, self._folder, self._names, seen)
+                self._export(network)
             self.best = standing
             self._observer.gain(standing.gain)
         write_history(self._root, self.candidates, self.best)
         scalars = {"gain/mean": 100 * standing.gain, "gain/best": 100 * self.best.gain}
         self._curves.add(self._round, {**scalars, "work/compiles": self._pool.finished})
 
-    def _bar(self, standing: Standing) -> float:
-        """A policy that loses to the heuristic does not replace its clone, however slightly."""
-        return -math.inf if standing.is_start or self._settings.training.warmstart_policy_dir else 0
+    def _export(self, network: Network) -> None:
+        seen = np.concatenate([course.features() for course in self.courses])
+        export.export(network, self._folder, self._names, seen, cache=True)
 
     def _update(self) -> None:
         started, self._compiles_learned_from = self._budget.elapsed(), self._pool.finished
@@ -206,14 +226,16 @@ class Trainer:
             raise UserError(f"{self._checkpoint} is from a clang with other features. {_REMEDY}")
         self._round = int(saved["round"])
         self._observer.say(f"Resuming after round {self._round}.")
+        if self._settings.training.warmstart_policy_dir or self._shapes_a_network():
+            self._observer.say("The checkpoint's network goes on, not a new one or the warm start.")
         return saved
 
     def _save_checkpoint(self) -> None:
         arrays = {"round": np.array(self._round), "features": np.array(self._names)}
         arrays |= self._anchor.to_arrays("anchor.") | self._agents.network().to_arrays("current.")
         for course in self.courses:
-            arrays |= course.to_arrays()
-        archive.write(self._checkpoint, _CHECKPOINT_VERSION, arrays)
+            arrays |= course.to_arrays(self._prefix(course))
+        archive.write(self._checkpoint, _CHECKPOINT_VERSION, self._resting | arrays)
 
     def _trials_per_round(self) -> int:
         training = self._settings.training

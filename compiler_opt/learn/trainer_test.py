@@ -82,6 +82,13 @@ def test_a_policy_with_only_a_tflite_model_is_a_warm_start(pool, corpus, policy_
         train(pool, corpus, foreign.parent, rounds=0)
 
 
+def test_a_warm_start_that_harms_gives_way_to_the_cloned_heuristic(pool, policy_dir, tmp_path):
+    corpus = load(projects.corpus(tmp_path, {"harmed.cc": projects.HARMED}))
+    best = train(pool, corpus, tmp_path / "out", rounds=0, warmstart_policy_dir=str(policy_dir))
+    assert (best.is_start, best.gain) == ("the cloned heuristic", 0)
+    assert measured(pool, corpus, tmp_path / "out") == best.programs[0].baseline_bytes
+
+
 def test_the_gain_carries_over_to_held_out_modules(pool, tmp_path):
     corpus = load(projects.corpus(tmp_path, projects.sources(10)))
     [program] = train(pool, corpus, tmp_path / "out", rounds=1, held_out_fraction=0.2).programs

@@ -92,13 +92,10 @@ class CancellationManager:
                 self._signal_all(signal.SIGCONT)
 
     def cancel(self) -> None:
-        """Kills all children, and refuses new ones until `enable`."""
+        """Kills all children, and refuses new ones."""
         with self._lock:
             self._cancelled = True
             self._signal_all(signal.SIGKILL)
-
-    def enable(self) -> None:
-        self._cancelled = False
 
     def follow_job_control(self) -> None:
         """Makes Ctrl-Z and `fg` reach the children, which the terminal cannot see."""

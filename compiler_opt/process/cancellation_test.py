@@ -39,15 +39,13 @@ def test_a_timeout_ends_the_whole_tree(manager):
     eventually(lambda: ended(sleeper))
 
 
-def test_cancelling_ends_the_whole_tree_and_refuses_work_until_enabled(manager):
+def test_cancelling_ends_the_whole_tree_and_refuses_work(manager):
     with pytest.raises(Cancelled), manager.start(WITH_GRANDCHILD, stdout=subprocess.PIPE) as shell:
         sleeper = grandchild(shell)
         manager.cancel()
     eventually(lambda: ended(sleeper))
     with pytest.raises(Cancelled):
         manager.run(["true"])
-    manager.enable()
-    assert manager.run(["echo"]) == b"\n"
 
 
 def test_an_interrupt_ends_the_whole_tree(manager):

@@ -29,6 +29,8 @@ class Reaper:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
+            # If this process has an owner too, that one's reaper must not end ours.
+            env={**os.environ, OWNER_VARIABLE: ""},
         )
 
     def close(self) -> None:

@@ -68,6 +68,8 @@ def evaluate(
             built = {side: objects.Objects(folder / side) for side in SIDES}
             modules = _compile(pool, program, policy, built, observer)
             found.modules += modules
+            if len(built["baseline"]) < len(program.modules):
+                program = Program(program.name, program.modules)  # Its own link needs them all.
             if built["baseline"]:
                 _link(pool, program, built, modules, found)
         if not found.programs:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import zlib
+from collections.abc import Sequence
 
 from compiler_opt.corpus.corpus import Corpus, Module, Program
 from compiler_opt.errors import UserError
@@ -14,11 +15,16 @@ from compiler_opt.rollout.trial import FOR_CREDIT
 from compiler_opt.rollout.watch import Budget, Observer
 
 # Learning needs about this many builds, so a corpus that allows fewer is sampled.
-_MIN_BUILDS = 6
+MIN_BUILDS = 6
 # What a core compiles per second, and what fits in memory, for choosing that sample.
 _BITCODE_BYTES_PER_SECOND = 0.5e6
 _SECONDS_PER_MODULE = 0.02
 _MAX_BITCODE_BYTES = 150e6
+
+
+def estimated_seconds(modules: Sequence[Module]) -> float:
+    """Roughly what compiling them takes on one core."""
+    return sum(_SECONDS_PER_MODULE + m.bitcode_bytes / _BITCODE_BYTES_PER_SECOND for m in modules)
 
 
 def sample(corpus: Corpus, core_seconds: float, max_bytes: float = _MAX_BITCODE_BYTES) -> Corpus:
@@ -29,7 +35,7 @@ def sample(corpus: Corpus, core_seconds: float, max_bytes: float = _MAX_BITCODE_
 
     kept: set[str] = set()
     for module in sorted(corpus.modules, key=turn):
-        seconds = _SECONDS_PER_MODULE + module.bitcode_bytes / _BITCODE_BYTES_PER_SECOND
+        seconds = estimated_seconds([module])
         if not kept or (seconds <= core_seconds and module.bitcode_bytes <= max_bytes):
             kept.add(module.name)
             core_seconds -= seconds
@@ -40,7 +46,7 @@ def sample(corpus: Corpus, core_seconds: float, max_bytes: float = _MAX_BITCODE_
         if modules:
             # A real link needs all its modules.
             whole = len(modules) == len(program.modules)
-            programs.append(program if whole else Program(f"part of {program.name}", modules))
+            programs.append(program if whole else Program(program.name, modules))
     return dataclasses.replace(corpus, programs=tuple(programs))
 
 
@@ -54,8 +60,10 @@ class Baseline:
         self.corpus = corpus
         if budget:
             # Below a few seconds, start-up dwarfs the compiles, and sampling saves nothing.
-            self.corpus = sample(corpus, max(4, budget.seconds * pool.workers / _MIN_BUILDS))
-        if (count := len(self.corpus.modules)) < len(corpus.modules):
+            self.corpus = sample(corpus, max(4, budget.seconds * pool.workers / MIN_BUILDS))
+        count = len(self.corpus.modules)
+        self.sampled = count < len(corpus.modules)
+        if self.sampled:
             more = (
                 " A larger --time_budget takes more."
                 if budget and math.isfinite(budget.seconds)
@@ -79,8 +87,12 @@ class Baseline:
             for compiled in compiles:
                 if not compiled.ok:
                     failures += 1
-                    program = Program(program.name, program.modules)
                     self._observer.failure(compiled)
+            if program.links and not all(compiled.ok for compiled in compiles):
+                self._observer.say(
+                    f"{program.name} lacks a module, so the standard link measures it."
+                )
+                program = Program(program.name, program.modules)
             if any(compiled.decisions for compiled in compiles):
                 programs.append((program, [compiled for compiled in compiles if compiled.ok]))
         if failures == len(self.corpus.modules):

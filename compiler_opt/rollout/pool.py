@@ -3,13 +3,12 @@
 Each worker is a process: clang waits for every answer, and threads would make it wait for the GIL.
 """
 
+import atexit
 import collections
 import concurrent.futures
 import multiprocessing
 import os
-import shlex
 import signal
-import sys
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -20,7 +19,8 @@ import threadpoolctl
 from compiler_opt.clang import link, sizes
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.process.cancellation import CancellationManager
-from compiler_opt.rollout.runner import CompilationRunner, Compiled, Job
+from compiler_opt.process.memory import return_freed_memory
+from compiler_opt.rollout.runner import CompilationRunner, Compiled, Debugging, Job
 from compiler_opt.rollout.watch import Observer
 
 _JOBS_PER_WORKER = 64
@@ -28,21 +28,38 @@ _JOBS_PER_WORKER = 64
 _runner: CompilationRunner
 
 
-def _start_worker(toolchain: Toolchain, timeout: float, scratch: str, lifeline: Connection) -> None:
+def _make_room_for_clang() -> None:
+    # The arrays here are small: BLAS threads would only spin on cores that clang needs.
+    threadpoolctl.threadpool_limits(1)
+    return_freed_memory()
+
+
+def _start_worker(
+    toolchain: Toolchain,
+    timeout: float,
+    debugging: Debugging | None,
+    scratch: str,
+    lifeline: Connection,
+) -> None:
     global _runner
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threadpoolctl.threadpool_limits(1)
+    _make_room_for_clang()
     os.environ["TMPDIR"] = scratch
     manager = CancellationManager(timeout)
     manager.follow_job_control()
-    _runner = CompilationRunner(manager, toolchain)
+    _runner = CompilationRunner(manager, toolchain, debugging)
+    atexit.register(manager.__exit__)
 
-    def leave_with_parent() -> None:
+    def follow_parent() -> None:
         lifeline.poll(None)
+        manager.cancel()
+        # Leaving sooner could cut a result short, and the parent would wait for the rest for ever.
+        if parent := multiprocessing.parent_process():
+            parent.join()
         manager.__exit__()
         os._exit(0)
 
-    threading.Thread(target=leave_with_parent, daemon=True).start()
+    threading.Thread(target=follow_parent, daemon=True).start()
 
 
 def _compile(job: Job) -> Compiled:
@@ -58,44 +75,41 @@ class Pool:
         toolchain: Toolchain,
         workers: int,
         timeout: float,
-        echo: bool = False,
+        debugging: Debugging | None = None,
     ) -> None:
         self.manager = manager
         self.toolchain = toolchain
         self.workers = workers
         # Compiles that have ended.
         self.finished = 0
-        self._echo = echo
-        # The arrays here are small: BLAS threads would only spin on cores that clang needs.
-        threadpoolctl.threadpool_limits(1)
+        _make_room_for_clang()
         context = multiprocessing.get_context("spawn")
         self._far_end, self._lifeline = context.Pipe(duplex=False)
         self._executor = concurrent.futures.ProcessPoolExecutor(
             workers,
             context,
             _start_worker,
-            (toolchain, timeout, str(manager.scratch), self._far_end),
+            (toolchain, timeout, debugging, str(manager.scratch), self._far_end),
         )
 
     def __enter__(self) -> "Pool":
         return self
 
     def __exit__(self, *_: object) -> None:
-        # This ends the workers and their compiles. Whoever waits for one gets an exception.
+        # This ends the compiles. Whoever waits for one gets an exception.
         self._lifeline.close()
-        self._executor.shutdown()
+        self._executor.shutdown(cancel_futures=True)
         self._far_end.close()
 
     def submit(self, jobs: Sequence[Job]) -> list[Future[Compiled]]:
         """The futures are in the order of `jobs`; the largest modules start first."""
         order = sorted(range(len(jobs)), key=lambda index: -jobs[index].module.bitcode_bytes)
-        if self._echo:
-            for job in jobs:
-                print(
-                    shlex.join([str(self.toolchain.clang), *job.module.arguments()]),
-                    file=sys.stderr,
-                )
-        futures = {index: self._executor.submit(_compile, jobs[index]) for index in order}
+        # Submitting may start a worker, which must not see Ctrl-C before it can ignore it.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            futures = {index: self._executor.submit(_compile, jobs[index]) for index in order}
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         for future in futures.values():
             future.add_done_callback(self._count)
         return [futures[index] for index in range(len(jobs))]

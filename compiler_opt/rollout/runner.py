@@ -1,15 +1,18 @@
 """Compiles one module under one policy."""
 
+import contextlib
 import dataclasses
 import enum
 import math
 import shlex
+import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from compiler_opt.clang import remarks
+from compiler_opt.clang import channel, remarks
 from compiler_opt.clang.image import symbol_id
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus.corpus import Module
@@ -82,8 +85,18 @@ class Compiled:
         return self.outcome in (Outcome.COMPILED, Outcome.NO_DECISIONS)
 
 
+@dataclasses.dataclass(frozen=True)
+class Debugging:
+    print_commands: bool = False
+    # Where to keep each compile's object and remarks.
+    keep_in: Path | None = None
+
+
 class CompilationRunner:
-    def __init__(self, manager: CancellationManager, toolchain: Toolchain) -> None:
+    def __init__(
+        self, manager: CancellationManager, toolchain: Toolchain, debugging: Debugging | None = None
+    ) -> None:
+        self._debugging = debugging or Debugging()
         self._manager = manager
         self._toolchain = toolchain
         self._no_decisions = Decisions(np.zeros((0, len(toolchain.features)), np.int32))
@@ -96,9 +109,11 @@ class CompilationRunner:
             command += job.module.arguments()
         except (UserError, OSError) as error:
             return Compiled(job.module, Outcome.FAILED, self._no_decisions, problem=str(error))
+        if self._debugging.print_commands:
+            print(shlex.join(map(str, command)), file=sys.stderr)
         dialogue = backends.Dialogue()
         try:
-            with self._manager.scratch_folder() as folder:
+            with self._work_folder() as folder:
                 decisions = self._run(job, [*command, "-o", folder / "module.o"], folder, dialogue)
                 content = (folder / "module.o").read_bytes()
         except (ProcessFailed, FileNotFoundError) as failure:
@@ -108,6 +123,12 @@ class CompilationRunner:
             return Compiled(job.module, outcome, self._no_decisions, b"", seconds, problem)
         outcome = Outcome.COMPILED if decisions or not job.policy else Outcome.NO_DECISIONS
         return Compiled(job.module, outcome, decisions, content, self._manager.clock() - started)
+
+    def _work_folder(self) -> contextlib.AbstractContextManager[Path]:
+        if not (parent := self._debugging.keep_in):
+            return self._manager.scratch_folder()
+        parent.mkdir(parents=True, exist_ok=True)
+        return contextlib.nullcontext(Path(tempfile.mkdtemp(dir=parent.absolute())))
 
     def _run(
         self, job: Job, command: list[str | Path], folder: Path, dialogue: backends.Dialogue
@@ -157,7 +178,7 @@ def _reproducer(command: list[str | Path], answers: list[bool]) -> str:
         f"bits = [b >> i & 1 for b in bytes.fromhex('{bits}') for i in range(7, -1, -1)]; "
         "sys.stdout.buffer.write(struct.pack('%dq' % len(bits), *bits))"
     )
-    options = "-mllvm -enable-ml-inliner=release -mllvm -inliner-interactive-channel-base=$d/c"
+    options = " ".join(channel.flags("$d/c", with_default=False))
     return (
         f'd=$(mktemp -d); ln -s /dev/stdin $d/c.in; python3 -c "{script}" '
         f"| cat - /dev/zero | {plain} {options}"

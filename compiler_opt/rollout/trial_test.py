@@ -40,4 +40,4 @@ def test_credit_tells_the_good_change_from_the_bad(trials):
 def test_a_corpus_too_large_for_the_time_is_sampled(corpus):
     assert sample(corpus, core_seconds=100) == corpus
     [program] = sample(corpus, core_seconds=0).programs
-    assert len(program.modules) == 1 and program.name.startswith("part of")
+    assert len(program.modules) == 1

@@ -9,6 +9,11 @@ from compiler_opt.process.cancellation import CancellationManager
 
 FLAGS = ["-Oz", "-fPIC", "-ffunction-sections", "-fdata-sections"]
 
+# The eager policy inlines `big`, which is exported and so stays.
+HARMED = """int effect(int);
+int big(int x) { return effect(x) * effect(x + 1) * effect(x + 2) * effect(x + 3) / effect(4); }
+int user(int x) { return big(x) + 1; }"""
+
 
 def source(module):
     """Each `once` is an inline function with one call: inlining it removes it, which the heuristic

@@ -57,7 +57,7 @@ class Search:
         # Trials since the program last got smaller.
         self.barren = 0
 
-    def step(self, max_trials: int) -> bool:
+    def step(self, max_trials: float) -> bool:
         """Runs trials, then confirms their winners. Returns whether the program got smaller.
 
         The last trial overlaps the confirmation, which keeps the cores busy; its winners wait
@@ -66,8 +66,8 @@ class Search:
         # A few large modules cannot fill the cores, but several builds of them can.
         slowest = max(compiled.seconds for compiled in self.build.compiles)
         to_fill = int(np.ceil(self._pool.workers * slowest / max(self.build.seconds, 1e-9)))
-        count = min(max_trials, max(_TRIALS_PER_STEP, 2 * to_fill))
-        late = min(to_fill, count // 2) if max_trials > count else 0
+        count = int(min(max_trials, max(_TRIALS_PER_STEP, 2 * to_fill)))
+        late = min(to_fill, count // 2) if max_trials >= count + 1 else 0
         for _ in range(count - late):
             self._start_trial()
         early, self._trials = self._trials, []

@@ -7,7 +7,7 @@ from pathlib import Path
 from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.learn.settings import Settings
 from compiler_opt.learn.standing import Standing
-from compiler_opt.rollout.baseline import Baseline
+from compiler_opt.rollout.baseline import MIN_BUILDS, Baseline, estimated_seconds
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.watch import Budget, Observer
 from compiler_opt.tune.tuner import Tuned, Tuner
@@ -42,10 +42,17 @@ def shrink(
     observer: Observer,
 ) -> Tuned:
     """Leaves the tuned policy in `output`, and enough of `budget` to evaluate it."""
+    build_estimate = estimated_seconds(corpus.modules) / pool.workers
+    if budget.remaining() < MIN_BUILDS * build_estimate:
+        observer.say(
+            f"One build takes about {build_estimate:,.0f} s, so this run may take longer than its "
+            f"budget and gain little. Give --time_budget={3 * MIN_BUILDS * build_estimate:.0f}."
+        )
+    time_to_train = _MAX_TRAINING_SHARE * budget.remaining()
     baseline = Baseline(pool, corpus, None, observer)
     model = None
     # A new model would void the exceptions of an earlier run, so that run's policy is tuned on.
-    if not (output / "saved_policy").exists():
+    if not (output / "saved_policy").exists() and time_to_train > MIN_BUILDS * build_estimate:
         from compiler_opt.learn.trainer import Trainer
 
         def stop(trainer: Trainer) -> bool:
@@ -54,7 +61,7 @@ def shrink(
 
         # The policy is for this very program, so no module is held out.
         training = dataclasses.replace(settings.training, held_out_fraction=0)
-        share = Budget(_MAX_TRAINING_SHARE * budget.remaining())
+        share = Budget(time_to_train)
         settings = dataclasses.replace(settings, training=training)
         Trainer(pool, output / "training", settings, seed, share, observer).run(baseline, stop)
         model = output / "training" / "saved_policy"

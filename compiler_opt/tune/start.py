@@ -31,12 +31,12 @@ def within(build: Build, baseline: Build) -> bool:
 def mix(
     pool: Pool, baseline: Build, built: Build, policy: Deployed, budget: Budget
 ) -> tuple[Build, Deployed]:
-    """Starts from the smaller build, and takes each module from the other if the link shrinks.
+    """Gives each module back to the heuristic if the link then shrinks. This needs no compile.
 
-    `built` is `policy`'s build, without exceptions. This needs links only, and no compile.
+    `built` is `policy`'s build, without exceptions. A policy that still loses, or loses in most
+    modules, is not used at all: it would also decide for the files that are added later.
     """
-    from_policy = within(built, baseline)
-    best, other = (built, baseline) if from_policy else (baseline, built)
+    best, other = built, baseline
     growth = [
         len(a.object) - len(b.object) for a, b in zip(other.compiles, best.compiles, strict=True)
     ]
@@ -52,16 +52,14 @@ def mix(
             candidate = Build.link(pool, compiles, baseline.programs)
         except ProcessFailed:
             continue
-        if candidate.size < best.size and within(candidate, baseline):
+        if candidate.size < best.size:
             best = candidate
             swapped.add(index)
-    if not from_policy and not swapped:
+    if not within(best, baseline) or 2 * len(swapped) > len(growth):
         return baseline, policy.with_exceptions(use_model=False)
     sources: dict[bool, dict[str, str]] = {False: {}, True: {}}
     for index, compiled in enumerate(best.compiles):
-        sources[from_policy != (index in swapped)][compiled.module.name] = (
-            compiled.module.source_name
-        )
+        sources[index not in swapped][compiled.module.name] = compiled.module.source_name
     return best, policy.with_exceptions(
         heuristic_modules=sources[False], model_modules=sources[True]
     )

@@ -22,6 +22,7 @@ from compiler_opt.tune.search import Search
 _STATE_VERSION = 1
 # After this many trials in a row that find nothing, more time will not help.
 _BARREN_TRIALS = 40
+_SAFETY = 1.15
 _SHARE_FOR_MIXING = 0.05
 # What of a policy directory is the model. A user's other files there are not ours to copy.
 _MODEL_FILES = (
@@ -53,9 +54,14 @@ class Tuner:
         if self._folder.exists() and any(self._folder.iterdir()):
             if not (self._folder / exceptions.FILE_NAME).exists():
                 raise UserError(f"{self._folder} is not from tune. Choose another output folder.")
-            saved_model = files.model_digest(str(self._folder))
-            if model is None or files.model_digest(str(model)) == saved_model:
-                model = self._folder
+            if model and files.model_digest(str(model)) != files.model_digest(str(self._folder)):
+                raise UserError(
+                    f"{self._folder} was tuned from another policy than {model}.\n"
+                    "  Choose a new output folder, or leave out --policy_path to go on with it."
+                )
+            model = self._folder
+        if not model:
+            from compiler_opt.learn import cloning  # noqa: F401  It loads while clang compiles.
         policy = Deployed.load(model, self._pool.toolchain.features) if model else None
         programs, groups = zip(*baseline.programs, strict=True)
         plain = Build.link(
@@ -78,7 +84,7 @@ class Tuner:
             search.experience.restore(saved, "")
         self._observer.stage("Tuning")
         self._observer.gain(1 - build.size / plain.size)
-        while (trials := self._affordable_trials(search)) > 0 and search.barren < _BARREN_TRIALS:
+        while (trials := self._affordable_trials(search)) >= 1 and search.barren < _BARREN_TRIALS:
             if search.step(trials):
                 self._save(self._folder, search.build, search.policy)
                 self._observer.gain(1 - search.build.size / plain.size)
@@ -90,9 +96,17 @@ class Tuner:
     def _best_start(self, plain: Build, policy: Deployed) -> tuple[Build, Deployed]:
         if policy.exceptions != Exceptions():
             build = start.rebuild(self._pool, plain, policy, self._observer)
-            if build and start.within(build, plain):
+            if not build:
+                raise UserError(
+                    "the tuned policy does not build this corpus, and is left as it is.\n"
+                    "  After a timeout, raise --compilation_timeout. Else use a new output folder."
+                )
+            if start.within(build, plain):
                 return build, policy
-            self._observer.say("The saved exceptions no longer pay, so the search starts anew.")
+            backup = self._state.with_name("previous_exceptions.json")
+            atomic.write(backup, policy.exceptions.to_json())
+            self._state.unlink(missing_ok=True)
+            self._observer.say(f"The exceptions no longer pay. They move to {backup}.")
         policy = Deployed(policy.model)
         if build := start.rebuild(self._pool, plain, policy, self._observer):
             mixing = Budget(max(1, _SHARE_FOR_MIXING * self._budget.remaining()))
@@ -117,7 +131,7 @@ class Tuner:
         present = set(np.unique(build.keys).tolist())
         live = {key: inline for key, inline in policy.exceptions.sites.items() if key in present}
         kept = dataclasses.replace(policy.exceptions, sites=live)
-        with atomic.new_directory(self._folder) as partial:
+        with atomic.new_directory(self._folder, keep_others=True) as partial:
             for name in _MODEL_FILES:
                 if (model / name).is_dir():
                     shutil.copytree(model / name, partial / name, copy_function=shutil.copyfile)
@@ -130,10 +144,10 @@ class Tuner:
                 own = np.concatenate([each.inlined ^ each.overridden for each in asked])
                 answers.write(partial, build.names, features, own)
 
-    def _affordable_trials(self, search: Search) -> int:
+    def _affordable_trials(self, search: Search) -> float:
         """How many fit in the time left, with the build that confirms them."""
         slowest = max(compiled.seconds for compiled in search.build.compiles)
         if self._budget.remaining() < 2 * slowest:
             return 0
         seconds = self._budget.remaining() * self._pool.workers - search.seconds_pending
-        return int(seconds / (1.15 * search.build.seconds) - 1)
+        return seconds / (_SAFETY * search.build.seconds) - 1

@@ -12,11 +12,6 @@ from compiler_opt.testing.commands import Silent
 from compiler_opt.tune.shrink import training_pays
 from compiler_opt.tune.tuner import Tuner
 
-# The eager policy inlines `big`, which is exported and so stays.
-HARMED = """int effect(int);
-int big(int x) { return effect(x) * effect(x + 1) * effect(x + 2) * effect(x + 3) / effect(4); }
-int user(int x) { return big(x) + 1; }"""
-
 
 def tune(pool, corpus, output, model=None, budget=None, observer=None):
     observer = observer or Silent()
@@ -36,14 +31,14 @@ def test_the_search_beats_the_heuristic_and_resumes(pool, corpus, tmp_path):
 
 
 def test_a_module_that_the_policy_harms_goes_back_to_the_heuristic(pool, policy_dir, tmp_path):
-    corpus = load(projects.corpus(tmp_path, {"harmed.cc": HARMED, **projects.sources(1)}))
+    corpus = load(projects.corpus(tmp_path, {"harmed.cc": projects.HARMED, **projects.sources(1)}))
     tuned = tune(pool, corpus, tmp_path / "out", policy_dir, Budget(0))
     assert tuned.exceptions.heuristic_modules == {"harmed.cc.o": "harmed.cc"}
     assert tuned.build.size < tuned.baseline.size
 
 
 def test_a_policy_that_only_harms_leaves_the_size_of_oz(pool, policy_dir, tmp_path):
-    corpus = load(projects.corpus(tmp_path, {"harmed.cc": HARMED}))
+    corpus = load(projects.corpus(tmp_path, {"harmed.cc": projects.HARMED}))
     tuned = tune(pool, corpus, tmp_path / "out", policy_dir)
     assert tuned.build.size == tuned.baseline.size
 
