@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -12,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from compiler_opt.policy import directory
 from compiler_opt.testing import commands, projects
-from compiler_opt.testing.processes import ended, eventually
+from compiler_opt.testing.processes import ended, eventually, mentioning
 
 CHECKOUT = Path(__file__).parents[2]
 GIN = "compiler_opt/rl/inlining/gin_configs"
@@ -131,3 +132,27 @@ def test_a_clang_older_than_the_bitcode_is_refused_as_doctor_says(corpus_dir, tm
 def test_bad_input_is_a_message(corpus_dir, tmp_path, flags, message):
     flags = {"data_path": corpus_dir, "root_dir": tmp_path, **flags}
     assert message in commands.fail("train_locally", **flags)
+
+
+def test_ctrl_z_holds_clang_and_its_timeout(corpus_dir, tmp_path):
+    """The launcher program keeps each compile alive until the test opens the gate."""
+    gate, launcher = tmp_path / "gate", tmp_path / "wait"
+    launcher.write_text(f'#!/bin/sh\nuntil [ -e {gate} ]; do sleep 0.01; done\nexec "$@"\n')
+    launcher.chmod(0o755)
+    command = commands.line(
+        "generate_default_trace",
+        data_path=corpus_dir,
+        num_workers=1,
+        compilation_timeout=3,
+        gin_bindings=f"launcher_path='{launcher}'",
+    )
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as job:
+        waiting = min(eventually(lambda: mentioning(f"sh {launcher}")), key=lambda p: p.pid)
+        os.killpg(job.pid, signal.SIGTSTP)
+        time.sleep(1)
+        gate.touch()
+        time.sleep(3)
+        ran_on = ended(waiting)
+        os.killpg(job.pid, signal.SIGCONT)
+        assert b"3 compiled" in job.communicate(timeout=60)[0]
+    assert not ran_on

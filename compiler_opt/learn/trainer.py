@@ -8,22 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from compiler_opt.errors import UserError
 from compiler_opt.learn import cloning, export, update
 from compiler_opt.learn.agents import Agents
+from compiler_opt.learn.checkpoint import Checkpoint
 from compiler_opt.learn.course import Course
 from compiler_opt.learn.curves import Curves
 from compiler_opt.learn.schedule import Schedule, Turn
 from compiler_opt.learn.settings import NetworkSettings, Settings
 from compiler_opt.learn.standing import Standing, write_history
-from compiler_opt.policy import archive, directory
+from compiler_opt.policy import directory
 from compiler_opt.policy.network import Network
 from compiler_opt.rollout.baseline import Baseline
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.watch import Budget, Observer
 
-_CHECKPOINT_VERSION = 1
-_REMEDY = "Delete it to start again; saved_policy is not affected."
 _CLONE = "the cloned heuristic"
 _CLONE_TOLERANCE = -0.002
 _MAX_THREADS = 8
@@ -44,14 +42,11 @@ class Trainer:
         self._pool = pool
         self._names = pool.toolchain.features
         self._root = root
-        self._checkpoint = root / "checkpoint.npz"
         self._folder = root / "saved_policy"
         self._settings = settings
         self._seed = seed
         self._budget = budget
         self._observer = observer
-        self._round = 0
-        self._resting: dict[str, np.ndarray] = {}
         # The networks that training did not make, and what each one is.
         self._origins: list[tuple[Network, str]] = []
         self._compiles_learned_from = 0
@@ -73,30 +68,27 @@ class Trainer:
             self._curves = stack.enter_context(Curves(self._root))
             self._start(baseline)
             schedule = Schedule(self.courses, self._trials_per_round())
-            while rounds is None or self._round < rounds:
+            while rounds is None or self._state.round < rounds:
                 turns = schedule.next_round(self._spare_compile_seconds())
                 if not any(turn.trials for turn in turns) or stop(self):
                     break
                 self._take(turns, self._agents.network())
-                self._update()
-                self._round += 1
-                self._save_checkpoint()
+                self._update(ends_round=True)
             if any(course.exploring for course in self.courses):
                 list(self._threads.map(Course.collect, self.courses))
-                if self._round:
-                    self._update()
-                    self._save_checkpoint()
+                if self._state.round:
+                    self._update(ends_round=False)
             self._measure(self._agents.network())
         return self.best
 
     def _start(self, baseline: Baseline) -> None:
         """Ends with a measured policy in `saved_policy`."""
-        saved = self._read_checkpoint()
+        saved = Checkpoint.read(self._root, self._names)
         export.check_replaceable(self._folder)
         if incumbent := directory.load_network(self._folder):
             directory.load(self._folder)
         self._sampled = baseline.sampled
-        self._rng = np.random.default_rng([self._seed, self._round])
+        self._rng = np.random.default_rng([self._seed, saved.round if saved else 0])
         self._compiles_learned_from = len(baseline.corpus.modules)
         for program, compiles in baseline.programs:
             training, [rng] = self._settings.training, self._rng.spawn(1)
@@ -106,21 +98,19 @@ class Trainer:
         samples = [course.sites() for course in self.courses]
         self._sites, answers = map(np.concatenate, zip(*samples, strict=True))
 
+        warm = self._settings.training.warmstart_policy_dir
         if saved:
-            self._anchor = Network.from_arrays(saved, "anchor.")
-            self._agents = Agents(Network.from_arrays(saved, "current."), self._settings)
-            for course in self.courses:
-                course.restore(saved, self._prefix(course))
-            # Programs that are not in this run keep their labels for a later one.
-            ours = tuple(map(self._prefix, self.courses))
-            self._resting = {k: v for k, v in saved.items() if "/" in k and not k.startswith(ours)}
+            self._observer.say(f"Resuming after round {saved.round}.")
+            if warm or self._shapes_a_network():
+                self._observer.say("The checkpoint's network goes on, in place of a new start.")
+            self._agents = Agents(saved.current, self._settings)
+            saved.restore(self.courses)
         else:
             self._agents = self._first_agents(answers)
-            self._anchor = self._agents.network()
-        warm = self._settings.training.warmstart_policy_dir
-        self._origins.append((self._anchor, "the warm start" if warm else _CLONE))
+        self._state = saved or Checkpoint(0, self._agents.network(), self._agents.network())
+        self._origins.append((self._state.anchor, "the warm start" if warm else _CLONE))
         # A policy that is already there stays until one beats it on today's corpus.
-        first = incumbent or self._anchor
+        first = incumbent or self._state.anchor
         if not incumbent:
             self._export(first)
         self._observer.stage("Training")
@@ -132,10 +122,6 @@ class Trainer:
             agents = cloning.cloned(self._names, self._sites, answers, self._settings, self._rng)
             self._origins.append((agents.network(), _CLONE))
             self._measure(agents.network())
-
-    def _prefix(self, course: Course) -> str:
-        # A corpus of one program has the name of its folder, which may change.
-        return f"{course.name}/" if len(self.courses) > 1 else "/"
 
     def _first_agents(self, heuristic_answers: np.ndarray) -> Agents:
         settings, answers = self._settings, heuristic_answers
@@ -150,9 +136,8 @@ class Trainer:
             answers = np.array([advise(site.tobytes()) for site in self._sites.astype(np.int64)])
         self._observer.stage("Cloning")
         # These trials keep the other cores busy meanwhile.
-        for course in sorted(self.courses, key=lambda course: course.cost)[
-            : self._pool.workers + 1
-        ]:
+        cheapest = sorted(self.courses, key=lambda course: course.cost)
+        for course in cheapest[: self._pool.workers + 1]:
             if self._spare_compile_seconds() > 2 * course.seconds_per_build:
                 course.explore(1)
         return cloning.cloned(self._names, self._sites, answers, settings, self._rng)
@@ -176,7 +161,7 @@ class Trainer:
         gains = {
             f"gain/{turn.course.name}": 100 * turn.course.gain for turn in turns if turn.measure
         }
-        self._curves.add(self._round, gains)
+        self._curves.add(self._state.round, gains)
         if all(turn.measure for turn in turns):
             self._consider(network)
         # Each program's last trial is left compiling, so that clang works during the update.
@@ -202,40 +187,23 @@ class Trainer:
             self._observer.gain(standing.gain)
         write_history(self._root, self.candidates, self.best)
         scalars = {"gain/mean": 100 * standing.gain, "gain/best": 100 * self.best.gain}
-        self._curves.add(self._round, {**scalars, "work/compiles": self._pool.finished})
+        self._curves.add(self._state.round, {**scalars, "work/compiles": self._pool.finished})
 
     def _export(self, network: Network) -> None:
         seen = np.concatenate([course.features() for course in self.courses])
         export.export(network, self._folder, self._names, seen, cache=True)
 
-    def _update(self) -> None:
+    def _update(self, ends_round: bool) -> None:
         started, self._compiles_learned_from = self._budget.elapsed(), self._pool.finished
         losses = update.update(
-            self._agents, self._anchor, self.courses, self._names, self._settings, self._rng
+            self._agents, self._state.anchor, self.courses, self._names, self._settings, self._rng
         )
         self._learning_seconds = self._budget.elapsed() - started
         scalars = {f"loss/{name}": loss for name, loss in losses.items()}
         scalars["work/labels"] = sum(len(course.labels) for course in self.courses)
-        self._curves.add(self._round, scalars)
-
-    def _read_checkpoint(self) -> dict[str, np.ndarray]:
-        if not self._checkpoint.exists():
-            return {}
-        saved = archive.read(self._checkpoint, _CHECKPOINT_VERSION, _REMEDY)
-        if tuple(saved["features"]) != self._names:
-            raise UserError(f"{self._checkpoint} is from a clang with other features. {_REMEDY}")
-        self._round = int(saved["round"])
-        self._observer.say(f"Resuming after round {self._round}.")
-        if self._settings.training.warmstart_policy_dir or self._shapes_a_network():
-            self._observer.say("The checkpoint's network goes on, not a new one or the warm start.")
-        return saved
-
-    def _save_checkpoint(self) -> None:
-        arrays = {"round": np.array(self._round), "features": np.array(self._names)}
-        arrays |= self._anchor.to_arrays("anchor.") | self._agents.network().to_arrays("current.")
-        for course in self.courses:
-            arrays |= course.to_arrays(self._prefix(course))
-        archive.write(self._checkpoint, _CHECKPOINT_VERSION, self._resting | arrays)
+        self._curves.add(self._state.round, scalars)
+        self._state = self._state.advanced(ends_round, self._agents.network(), self.courses)
+        self._state.write(self._root, self._names)
 
     def _trials_per_round(self) -> int:
         training = self._settings.training
