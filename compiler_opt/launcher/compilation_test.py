@@ -127,7 +127,7 @@ def test_what_has_no_calls_to_inline_passes_through(project, arguments):
         ("TMPDIR=/no/such $L clang -c m1.cc", "Set TMPDIR"),
         ("compiler-opt-cc --policy_path=p clang -c m1.cc", "absolute path"),
         ("compiler-opt-cc --policy_path=. clang -c m1.cc", "Did you mean ./saved_policy"),
-        ("echo x > saved_policy/model.tflite; $L clang -Oz -c m1.cc", "TFLite cannot load"),
+        ("echo x > saved_policy/model.tflite; $L clang -Oz -c m1.cc", "not a TFLite model"),
         ("echo { > saved_policy/exceptions.json; $L clang -Oz -c m1.cc", "is damaged"),
     ],
 )
