@@ -189,6 +189,7 @@ def _usage_table(label: str, runs: Sequence[dict[str, Any]]) -> str:
         "Links": ("links_share", 100),
         "Cores busy, %": ("busy", 100),
         "Peak MB": ("peak_bytes", 1e-6),
+        "Of which the trainer": ("trainer_bytes", 1e-6),
     }
     cells = [
         tables.spread([run["usage"][key] * scale for run in runs], digits=0)

@@ -19,13 +19,13 @@ def watch(manager: CancellationManager, command: Command, cores: int) -> dict[st
     Memory is the proportional set size of the whole process tree, sampled twice a second.
     """
     seconds: dict[tuple[str, int], float] = {}
-    peak = 0
+    peak: dict[str, int] = {}
     started = time.monotonic()
     with manager.start(command, math.inf) as process:
         root = psutil.Process(process.pid)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
-                peak = max(peak, _sample(root, seconds))
+                peak = max(peak, _sample(root, seconds), key=lambda memory: sum(memory.values()))
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(_SAMPLE_SECONDS)
     wall = time.monotonic() - started
@@ -36,19 +36,24 @@ def watch(manager: CancellationManager, command: Command, cores: int) -> dict[st
     shares = {
         f"{part}_share": parts[part] / total for part in ("clang", "workers", "trainer", "links")
     }
-    return {"seconds": wall, "busy": total / (wall * cores), "peak_bytes": peak, **shares}
+    memory = {f"{part}_bytes": size for part, size in {**peak, "peak": sum(peak.values())}.items()}
+    return {"seconds": wall, "busy": total / (wall * cores), **shares, **memory}
 
 
-def _sample(root: psutil.Process, seconds: dict[tuple[str, int], float]) -> int:
-    """Updates the CPU seconds, and returns the memory in use."""
+def _sample(root: psutil.Process, seconds: dict[tuple[str, int], float]) -> dict[str, int]:
+    """Updates the CPU seconds, and returns the memory of each part."""
     times = root.cpu_times()
     seconds["trainer", root.pid] = times.user + times.system
-    memory = root.memory_full_info().pss
+    memory = {"trainer": root.memory_full_info().pss, "workers": 0, "tools": 0}
     working = False
     for child in root.children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            memory += child.memory_full_info().pss
-            if "--multiprocessing-fork" in child.cmdline():
+            arguments = child.cmdline()
+            if arguments == root.cmdline():
+                continue  # Between vfork and exec, it is the trainer's own memory seen again.
+            is_worker = "--multiprocessing-fork" in arguments
+            memory["workers" if is_worker else "tools"] += child.memory_full_info().pss
+            if is_worker:
                 working, own = True, child.cpu_times()
                 seconds["workers", child.pid] = own.user + own.system
                 seconds["clang", child.pid] = own.children_user + own.children_system

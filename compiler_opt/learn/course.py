@@ -192,6 +192,7 @@ class Course:
             found = sum(saved for saved in savings if saved > 0) / self.baseline.whole
             self.recent_yield += 0.5 * (found - self.recent_yield)
             self._learn(finished.base, build, findings)
+            del finished, build  # Not held while the next trial is awaited.
 
     def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
         return self.labels.to_arrays(prefix) | self.experience.to_arrays(prefix)

@@ -11,7 +11,7 @@ from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.policy import directory, sites
 from compiler_opt.policy.protocol import Heuristic, Policy, columns
 from compiler_opt.policy.tflite import TflitePolicy
-from compiler_opt.process.cancellation import CancellationManager, Command
+from compiler_opt.process.cancellation import CancellationManager, Command, ProcessFailed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Request:
     command: Command
     folder: Path
     timeout: float
+    max_decisions: float
     policy: Policy
     overrides: sites.Overrides
     want_features: bool
@@ -94,6 +95,8 @@ def _channel(
         override = sites.overridden(lambda _: dialogue.own_answers[-1], names, request.overrides)
 
         def advise_and_compare(observation: bytes) -> bool:
+            if len(dialogue.own_answers) >= request.max_decisions:
+                raise ProcessFailed(f"clang asked more than {request.max_decisions:,} questions")
             dialogue.own_answers.append(advise(observation))
             return override(observation)
 

@@ -48,6 +48,8 @@ class Job:
     record: Record = Record.NOTHING
     # Seconds; the manager's timeout holds too.
     timeout: float = math.inf
+    # The compile fails if overrides make clang ask more often than this.
+    max_decisions: float = math.inf
 
 
 def _empty(dtype: type) -> np.ndarray:
@@ -141,7 +143,9 @@ class CompilationRunner:
             command += remarks.flags(remark_file, cc1="-cc1" in command)
         wanted = (Record.FEATURES in job.record, Record.DEFAULTS in job.record)
         timeout = min(job.timeout, self._manager.timeout)
-        request = backends.Request(command, folder, timeout, job.policy, job.overrides, *wanted)
+        request = backends.Request(
+            command, folder, timeout, job.max_decisions, job.policy, job.overrides, *wanted
+        )
         backends.run(self._manager, self._toolchain, request, dialogue)
         if not dialogue.answers:
             return self._no_decisions
@@ -159,7 +163,8 @@ class CompilationRunner:
 
 def _symbols(remark_file: Path, observations: Sequence[bytes]) -> np.ndarray:
     try:
-        pairs = remarks.call_sites(remark_file.read_bytes(), observations)
+        with remark_file.open("rb") as stream:
+            pairs = remarks.call_sites(stream, observations)
     except ValueError as error:
         raise ProcessFailed(str(error)) from None
     ids = {symbol: symbol_id(symbol) for symbol in {symbol for pair in pairs for symbol in pair}}

@@ -59,6 +59,8 @@ def test_an_override_changes_the_sites_with_its_key(runner, toolchain, corpus):
     overrides = {int(keys[0, sites.Grain.CALLEE]): True}
     changed = runner.compile(dataclasses.replace(job, overrides=overrides)).decisions
     assert changed.callees[changed.overridden].tolist() == [symbol_id(b"_Z5ofteni")] * 8
+    limited = dataclasses.replace(job, overrides=overrides, max_decisions=3)
+    assert "more than 3 questions" in runner.compile(limited).problem
 
 
 def test_mandatory_inlining_does_not_shift_the_names(runner, tmp_path):

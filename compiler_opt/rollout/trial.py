@@ -15,9 +15,10 @@ from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Record
 
 FOR_CREDIT = Record.FEATURES | Record.SYMBOLS
-# A flip that makes a compile this much slower has blown it up.
+# A flip that makes a compile this much slower, or doubles its questions, has blown it up.
 _SLOWDOWN = 10
 _GRACE_SECONDS = 10
+_GRACE_DECISIONS = 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Trial:
             dataclasses.replace(
                 self.policy.job(compiled.module, FOR_CREDIT),
                 timeout=_GRACE_SECONDS + _SLOWDOWN * compiled.seconds,
+                max_decisions=_GRACE_DECISIONS + 2 * len(compiled.decisions),
             )
             for compiled in (base.compiles[index] for index in affected)
         ]
