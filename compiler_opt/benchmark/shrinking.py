@@ -154,7 +154,8 @@ def _run_time_ratio(bench: Workbench, plain: Command, shrunk: Command) -> float:
                 times.append(time.monotonic() - started)
     if len(printed) > 1:
         raise UserError(f"{shrunk[0]} and {plain[0]} print different results: {printed}")
-    return min(seconds[1]) / min(seconds[0])
+    # Not the minimum: one unusually short run would decide the ratio.
+    return statistics.median(seconds[1]) / statistics.median(seconds[0])
 
 
 def _ninja_tests(bench: Workbench, run: str) -> float:
