@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -42,6 +43,10 @@ class Build:
     def seconds(self) -> float:
         """What its compiles took, on one core."""
         return sum(compiled.seconds for compiled in self.compiles)
+
+    def within(self, other: "Build") -> bool:
+        """Whether no program is larger than it is in `other`."""
+        return all(map(operator.le, self.sizes, other.sizes))
 
     def column(self, field: str) -> np.ndarray:
         """One field of `Decisions`, for all modules end to end."""

@@ -1,7 +1,6 @@
 """Hill climbing on one program: try many flips, keep those that paid, confirm by the real link."""
 
 import dataclasses
-import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -32,14 +31,14 @@ class Search:
         build: Build,
         policy: Deployed,
         network: Network | None,
-        limits: Sequence[int],
+        baseline: Build,
         seed: Sequence[int],
     ) -> None:
         """`build` is the program under `policy`. `network` tells which decisions are close.
 
-        No program may grow past its entry in `limits`.
+        No program may grow past its size in `baseline`.
         """
-        self._limits = limits
+        self._baseline = baseline
         self._pool = pool
         self.build = build
         self.policy = policy
@@ -115,7 +114,7 @@ class Search:
             build, findings = test.finish()
             gained = self.build.size - build.size
             self._combine &= gained >= _ADDS_UP * sum(winner.saved for winner in winners)
-            if test.complete and gained > 0 and all(map(operator.le, build.sizes, self._limits)):
+            if test.complete and gained > 0 and build.within(self._baseline):
                 self.build, self.policy, self._explorer = build, test.policy, None
                 self._changed = frozenset().union(*(winner.flip.functions for winner in winners))
                 self.experience.age(0.8)

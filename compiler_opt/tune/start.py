@@ -1,7 +1,5 @@
 """Where the search starts: each module under the policy or the heuristic, as links smaller."""
 
-import operator
-
 from compiler_opt.process.cancellation import ProcessFailed
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.deployed import Deployed
@@ -24,10 +22,6 @@ def rebuild(pool: Pool, baseline: Build, policy: Deployed, observer: Observer) -
         return None
 
 
-def within(build: Build, baseline: Build) -> bool:
-    return all(map(operator.le, build.sizes, baseline.sizes))
-
-
 def mix(
     pool: Pool, baseline: Build, built: Build, policy: Deployed, budget: Budget
 ) -> tuple[Build, Deployed]:
@@ -36,18 +30,18 @@ def mix(
     `built` is `policy`'s build, without exceptions. A policy that still loses, or loses in most
     modules, is not used at all: it would also decide for the files that are added later.
     """
-    best, other = built, baseline
+    best = built
     growth = [
-        len(a.object) - len(b.object) for a, b in zip(other.compiles, best.compiles, strict=True)
+        len(a.object) - len(b.object) for a, b in zip(baseline.compiles, best.compiles, strict=True)
     ]
     swapped = set()
     for index in sorted(range(len(growth)), key=growth.__getitem__):
         if budget.remaining() <= 0:
             break
-        if other.compiles[index].object == best.compiles[index].object:
+        if baseline.compiles[index].object == best.compiles[index].object:
             continue
         compiles = list(best.compiles)
-        compiles[index] = other.compiles[index]
+        compiles[index] = baseline.compiles[index]
         try:
             candidate = Build.link(pool, compiles, baseline.programs)
         except ProcessFailed:
@@ -55,7 +49,7 @@ def mix(
         if candidate.size < best.size:
             best = candidate
             swapped.add(index)
-    if not within(best, baseline) or 2 * len(swapped) > len(growth):
+    if not best.within(baseline) or 2 * len(swapped) > len(growth):
         return baseline, policy.with_exceptions(use_model=False)
     sources: dict[bool, dict[str, str]] = {False: {}, True: {}}
     for index, compiled in enumerate(best.compiles):

@@ -79,7 +79,7 @@ class Tuner:
             saved = archive.read(self._state, _STATE_VERSION, "Delete it; saved_policy stays.")
         steps = int(saved.get("steps", 0))
         network = directory.load_network(self._folder) if policy.exceptions.use_model else None
-        search = Search(self._pool, build, policy, network, plain.sizes, (self._seed, steps))
+        search = Search(self._pool, build, policy, network, plain, (self._seed, steps))
         if saved:
             search.experience.restore(saved, "")
         self._observer.stage("Tuning")
@@ -101,7 +101,7 @@ class Tuner:
                     "the tuned policy does not build this corpus, and is left as it is.\n"
                     "  After a timeout, raise --compilation_timeout. Else use a new output folder."
                 )
-            if start.within(build, plain):
+            if build.within(plain):
                 return build, policy
             backup = self._state.with_name("previous_exceptions.json")
             atomic.write(backup, policy.exceptions.to_json())
