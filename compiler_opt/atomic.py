@@ -6,36 +6,64 @@ import errno
 import fcntl
 import os
 import shutil
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from compiler_opt.errors import UserError
+from compiler_opt.errors import UserError, explain
 
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
 
 def _beside(path: Path) -> Path:
-    # A fixed name, so that the next run overwrites what a killed one left.
+    # A fixed name, so that the next run overwrites what a power cut left.
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".{path.name}.partial")
 
 
 @contextlib.contextmanager
+def temporary(path: Path) -> Iterator[Path]:
+    """Removes the file or folder `path` when the block ends, also if the process is killed."""
+    # `kill -9` runs no handler, so a shell waits on a pipe that only this process holds.
+    script = ["/bin/sh", "-c", 'read _ || rm -rf -- "$0"', str(path.absolute())]
+    quiet = subprocess.DEVNULL
+    guard = subprocess.Popen(
+        script, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+    )
+    try:
+        yield path
+    finally:
+        guard.communicate(None if os.path.lexists(path) else b"\n")
+
+
+@contextlib.contextmanager
+def _writing(path: Path, partial: Path) -> Iterator[None]:
+    """Errors name the user's `path`, not our hidden one."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename and not Path(os.fsdecode(error.filename)).is_relative_to(partial):
+            raise
+        raise UserError(f"cannot write {path}: {explain(error)}") from error
+
+
+@contextlib.contextmanager
 def new_file(path: Path) -> Iterator[Path]:
-    """Yields a path to write, which replaces `path` if the block succeeds."""
+    """Yields a path to write, which replaces `path` if the block succeeds.
+
+    Other runs cannot write `path` meanwhile.
+    """
     if path.exists() and not path.is_file() and not path.is_dir():
         yield path  # A device or pipe such as /dev/stdout must be written, not replaced.
         return
     path = path.resolve()
     partial = _beside(path)
-    try:
-        yield partial
-        partial.replace(path)
-    except OSError as error:
-        raise UserError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        partial.unlink(missing_ok=True)
+    with _writing(path, partial), _locked(partial, os.O_WRONLY | os.O_CREAT, path):
+        os.truncate(partial, 0)
+        with temporary(partial):
+            yield partial
+            partial.replace(path)
 
 
 def write(path: Path, content: bytes | str) -> None:
@@ -52,8 +80,8 @@ def new_directory(path: Path, keep_others: bool = False) -> Iterator[Path]:
     path = path.resolve()
     partial = _beside(path)
     shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir()
-    try:
+    with _writing(path, partial), temporary(partial):
+        partial.mkdir()
         yield partial
         if path.is_dir():
             if keep_others:
@@ -68,10 +96,6 @@ def new_directory(path: Path, keep_others: bool = False) -> Iterator[Path]:
             _exchange(partial, path)
         else:
             partial.rename(path)
-    except OSError as error:
-        raise UserError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def _exchange(new: Path, old: Path) -> None:
@@ -93,14 +117,27 @@ def _exchange(new: Path, old: Path) -> None:
 def exclusive(folder: Path) -> Iterator[None]:
     """Creates an output folder and keeps other runs out of it. The lock dies with the process."""
     folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
+    with _locked(folder, os.O_RDONLY, folder):
+        yield
+
+
+@contextlib.contextmanager
+def _locked(path: Path, mode: int, output: Path) -> Iterator[None]:
+    descriptor = os.open(path, mode, 0o666)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            # The last holder may have renamed it since we opened it.
+            taken = not os.path.samestat(os.fstat(descriptor), path.stat())
+        except (BlockingIOError, FileNotFoundError):
+            taken = True
+        except OSError:
+            taken = False  # Some cluster file systems have no locks.
+        if taken:
+            kind = "folder" if output.is_dir() else "file"
             raise UserError(
-                f"another run is writing to {folder}. Wait for it, or choose another folder."
-            ) from None
+                f"another run is writing to {output}. Wait for it, or choose another {kind}."
+            )
         yield
     finally:
         os.close(descriptor)

@@ -5,6 +5,7 @@ import contextlib
 import math
 import subprocess
 import time
+from typing import BinaryIO
 
 import psutil
 
@@ -13,28 +14,37 @@ from compiler_opt.process.cancellation import CancellationManager, Command
 _SAMPLE_SECONDS = 0.5
 
 
-def watch(manager: CancellationManager, command: Command, cores: int) -> dict[str, float]:
+def watch(
+    manager: CancellationManager,
+    command: Command,
+    cores: int,
+    interval: float = _SAMPLE_SECONDS,
+    timeout: float = math.inf,
+    log: BinaryIO | None = None,
+) -> dict[str, float]:
     """Wall seconds, each part's share of the CPU time, how busy the cores were, and peak memory.
 
-    Memory is the proportional set size of the whole process tree, sampled twice a second.
+    Memory is the proportional set size of the whole process tree, sampled every `interval` seconds.
     """
     seconds: dict[tuple[str, int], float] = {}
     peak: dict[str, int] = {}
     started = time.monotonic()
-    with manager.start(command, math.inf) as process:
+    streams = {"stdout": log, "stderr": log} if log else {}
+    with manager.start(command, timeout, **streams) as process:
         root = psutil.Process(process.pid)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, _sample(root, seconds), key=lambda memory: sum(memory.values()))
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_SAMPLE_SECONDS)
+                process.wait(interval)
     wall = time.monotonic() - started
     parts: dict[str, float] = collections.defaultdict(float)
     for (part, _), spent in seconds.items():
         parts[part] += spent
     total = sum(parts.values())
     shares = {
-        f"{part}_share": parts[part] / total for part in ("clang", "workers", "trainer", "links")
+        f"{part}_share": parts[part] / (total or 1)
+        for part in ("clang", "workers", "trainer", "links")
     }
     memory = {f"{part}_bytes": size for part, size in {**peak, "peak": sum(peak.values())}.items()}
     return {"seconds": wall, "busy": total / (wall * cores), **shares, **memory}

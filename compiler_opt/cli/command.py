@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from absl import flags, logging
 
-from compiler_opt.errors import UserError
+from compiler_opt.errors import UserError, explain
 from compiler_opt.process.cancellation import ProcessFailed
 
 
@@ -69,12 +69,8 @@ class Command:
         except (UserError, ProcessFailed) as error:
             _exit(f"error: {error}", 1)
         except OSError as error:
-            _exit(
-                f"error: {error.filename}: {error.strerror}"
-                if error.filename
-                else f"error: {error}",
-                1,
-            )
+            subject = f"{error.filename}: " if error.filename else ""
+            _exit(f"error: {subject}{explain(error)}", 1)
         except KeyboardInterrupt:
             _exit("interrupted", 130)
         sys.exit(0)

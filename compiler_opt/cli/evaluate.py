@@ -13,6 +13,8 @@ from compiler_opt.cli.terminal import Terminal
 from compiler_opt.report.evaluate import Background, evaluate
 from compiler_opt.rollout.deployed import Deployed
 
+_PROGRAMS = 50
+
 
 def main(arguments: Sequence[str] | None = None) -> None:
     command = Command("compiler-opt evaluate", __doc__)
@@ -35,8 +37,10 @@ def print_report(report: dict[str, Any]) -> None:
 
     line("Linked size", report, "linked_bytes")
     if len(report["programs"]) > 1:
-        for program in report["programs"]:
+        for program in report["programs"][:_PROGRAMS]:
             line(f"  {program['name']}", program, "linked_bytes")
+        if (more := len(report["programs"]) - _PROGRAMS) > 0:
+            print(f"  and {more:,} more, in report.json")
     line("Object size", report, "object_bytes")
     outcomes = collections.Counter(module["outcome"] for module in report["modules"])
     print("Modules:", ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))

@@ -3,9 +3,9 @@
 import collections
 import contextlib
 import csv
-import io
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from absl import flags
@@ -18,10 +18,12 @@ from compiler_opt.cli.terminal import Terminal
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import UserError
 from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.runner import Job, Record
+from compiler_opt.rollout.pool import Pool
+from compiler_opt.rollout.runner import Compiled, Job, Record
 
 # Upstream keys examples by function for other problems; for inlining there is one key.
 _KEY = "default"
+_OBJECTS_PER_CALL = 32
 
 
 def main() -> None:
@@ -58,9 +60,27 @@ def _choose(modules: list[Module], options: flags.FlagValues) -> list[Module]:
     return matching[:count]
 
 
+def _sized(
+    pool: Pool, results: Iterator[Compiled], wanted: bool = True
+) -> Iterator[tuple[Compiled, int]]:
+    """Each result with the bytes of its text, if wanted. Many objects share a call of llvm-size."""
+    while batch := list(itertools.islice(results, _OBJECTS_PER_CALL if wanted else 1)):
+        sizes = iter(pool.object_sizes([each for each in batch if each.ok]) if wanted else ())
+        for compiled in batch:
+            yield compiled, next(sizes).text if wanted and compiled.ok else 0
+
+
+def _columns(compiled: Compiled, names: Sequence[str], reward: float) -> dict[str, np.ndarray]:
+    from compiler_opt.learn.trace import REWARD
+
+    decisions = compiled.decisions
+    features = dict(zip(names, decisions.features.T, strict=True))
+    answers = {DEFAULT: decisions.defaults, DECISION: decisions.inlined}
+    return {**features, **answers, REWARD: np.full(len(decisions), reward)}
+
+
 def _run(options: flags.FlagValues) -> None:
     outcomes: collections.Counter[str] = collections.Counter()
-    table = io.StringIO()
     examples = 0
     with contextlib.ExitStack() as stack:
         terminal = stack.enter_context(Terminal("generate_default_trace"))
@@ -69,46 +89,50 @@ def _run(options: flags.FlagValues) -> None:
         names = pool.toolchain.features
         policy = Deployed.load(options.policy_path, names) if options.policy_path else Deployed()
         modules = _choose(corpus.modules, options)
-        terminal.stage("Compiling")
-        jobs = [policy.job(module, Record.FEATURES | Record.DEFAULTS) for module in modules]
-        results = pool.results(jobs, terminal)
-        baselines = None
-        if options.policy_path:
-            baselines = pool.results([Job(module, None) for module in modules], terminal)
+        # Both outputs are opened first, so that a bad path costs no pass over the corpus.
+        table = append = None
+        if options.output_performance_path:
+            partial = stack.enter_context(atomic.new_file(options.output_performance_path))
+            stream = stack.enter_context(partial.open("w", errors="surrogateescape"))
+            table = csv.writer(stream, lineterminator="\n")
         if options.output_path:
             from compiler_opt.learn import trace
 
             append = stack.enter_context(trace.writer(options.output_path))
 
-        for compiled in results:
-            baseline = next(baselines) if baselines else compiled
-            told = compiled if baseline.ok else baseline
-            outcomes[told.outcome.value] += 1
-            if not told.ok:
-                terminal.failure(told)
-            if not (told.ok and compiled.decisions):
+        # A module that fails without the policy is not tried with it, so it hangs only once.
+        baselines: dict[str, int] = {}
+        if options.policy_path:
+            terminal.stage("Compiling without the policy")
+            results = pool.results([Job(module, None) for module in modules], terminal)
+            for compiled, size in _sized(pool, results):
+                if compiled.ok:
+                    baselines[compiled.module.name] = size
+                else:
+                    outcomes[compiled.outcome.value] += 1
+                    terminal.failure(compiled)
+            modules = [module for module in modules if module.name in baselines]
+
+        terminal.stage("Compiling")
+        jobs = [policy.job(module, Record.FEATURES | Record.DEFAULTS) for module in modules]
+        for compiled, after in _sized(pool, pool.results(jobs, terminal), bool(baselines or table)):
+            outcomes[compiled.outcome.value] += 1
+            if not compiled.ok:
+                terminal.failure(compiled)
+            if not compiled.decisions:
                 continue
             examples += 1
-            before = after = 0
-            if baselines or options.output_performance_path:
-                before, after = (size.text for size in pool.object_sizes([baseline, compiled]))
-                csv.writer(table, lineterminator="\n").writerow(
-                    [told.module.name, _KEY, before, after]
-                )
-            if options.output_path:
-                decisions = compiled.decisions
-                reward = np.full(len(decisions), 1 - (after + 0.01) / (before + 0.01))
-                answers = {DEFAULT: decisions.defaults, DECISION: decisions.inlined}
-                features = dict(zip(names, decisions.features.T, strict=True))
-                append({**features, **answers, trace.REWARD: reward})
+            before = baselines.get(compiled.module.name, after)
+            if table:
+                table.writerow([compiled.module.name, _KEY, before, after])
+            if append:
+                append(_columns(compiled, names, 1 - (after + 0.01) / (before + 0.01)))
 
         counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
         if not examples:
             raise UserError(f"no module of {corpus.path} gave a decision: {counts}")
-    if options.output_performance_path:
-        atomic.write(options.output_performance_path, table.getvalue())
     if options.keys_file:
         atomic.write(options.keys_file, f"{_KEY}\n")
-    print(f"{len(modules)} modules: {counts}")
+    print(f"{outcomes.total()} modules: {counts}")
     if options.output_path:
         print(f"Wrote {examples} examples to {options.output_path}")

@@ -3,6 +3,7 @@
 import numpy as np
 from absl import flags
 
+from compiler_opt import atomic
 from compiler_opt.clang.channel import DEFAULT
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
@@ -28,6 +29,11 @@ def main() -> None:
 
 def _run(options: flags.FlagValues) -> None:
     session.configure(options, Terminal("generate_vocab"))
+    with atomic.exclusive(options.output_dir):
+        _write(options)
+
+
+def _write(options: flags.FlagValues) -> None:
     from compiler_opt.learn import trace
 
     data = trace.read([options.input])

@@ -12,6 +12,7 @@ from compiler_opt.rollout.runner import Compiled
 from compiler_opt.rollout.watch import Budget
 
 _FAILURES_IN_FULL = 10
+_FAILURES_NAMED = 200
 
 
 class _Status(rich.progress.ProgressColumn):
@@ -78,14 +79,16 @@ class Terminal:
         self._log(f"  best so far: {fraction:.2%} smaller")
 
     def failure(self, compiled: Compiled) -> None:
-        """Each module is reported once."""
+        """Each module is reported once, and the later ones ever more briefly."""
         with self._lock:
-            if compiled.module.name in self._failed:
+            if compiled.module.name in self._failed or len(self._failed) > _FAILURES_NAMED:
                 return
             self._failed.add(compiled.module.name)
-            lines = compiled.problem.splitlines()
-            if len(self._failed) > _FAILURES_IN_FULL:
-                lines = lines[:2]
+            count = len(self._failed)
+        if count > _FAILURES_NAMED:
+            self.warn(f"more than {_FAILURES_NAMED} modules have failed. The rest are not named.")
+            return
+        lines = compiled.problem.splitlines()[: None if count <= _FAILURES_IN_FULL else 2]
         details = textwrap.indent("\n".join(lines), "  ")
         self.warn(f"{compiled.module.name} {compiled.outcome.value}:\n{details}")
 

@@ -10,6 +10,8 @@ from compiler_opt.cli.terminal import Terminal
 from compiler_opt.errors import UserError
 from compiler_opt.learn.standing import HISTORY
 
+_READING_SHARE = 0.3
+
 
 def main() -> None:
     command = Command("train_bc", __doc__)
@@ -22,7 +24,7 @@ def main() -> None:
 
 def _run(options: flags.FlagValues) -> None:
     budget = session.budget(options, bounded_otherwise=True)
-    with Terminal("train_bc") as terminal:
+    with Terminal("train_bc") as terminal, atomic.exclusive(options.root_dir):
         settings = session.configure(options, terminal).learning
         terminal.count_down(budget)
         terminal.stage("Reading the trace")
@@ -34,20 +36,24 @@ def _run(options: flags.FlagValues) -> None:
         export.check_replaceable(folder)
         if (options.root_dir / HISTORY).exists():
             raise UserError(f"{options.root_dir} is from train_locally. Choose a new --root_dir.")
-        data = trace.read(options.data_path)
+        data = trace.read(options.data_path, _READING_SHARE * budget.remaining())
+        if data.hurried:
+            terminal.say("Using a part of the trace. A larger --time_budget takes more.")
         rng = np.random.default_rng(options.seed)
         agents = Agents(
             cloning.new_network(data.names, data.features, settings.network, rng), settings
         )
         terminal.stage("Cloning")
-        with atomic.exclusive(options.root_dir), Curves(options.root_dir) as curves:
+        with Curves(options.root_dir) as curves:
             examples = (data.names, data.features, data.decisions)
+            before = budget.remaining()
             for stage in cloning.clone(agents, *examples, settings.cloning, rng):
                 curves.add(
                     stage.step, {"loss/cloning": stage.loss, "agreement": 100 * stage.agreement}
                 )
                 terminal.advance(stage.step, settings.cloning.steps)
-                if budget.remaining() < export.SECONDS:
+                before, spent = budget.remaining(), before - budget.remaining()
+                if before < spent + export.SECONDS:
                     break
             export.export(agents.network(), folder, data.names, data.features)
     print(f"{folder} repeats {stage.agreement:.2%} of the {len(data.decisions):,} decisions.")

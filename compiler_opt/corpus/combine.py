@@ -3,6 +3,8 @@
 import dataclasses
 from pathlib import Path
 
+from compiler_opt import atomic
+from compiler_opt.corpus import limits
 from compiler_opt.corpus.description import FILE_NAME, Description
 from compiler_opt.errors import UserError
 
@@ -30,5 +32,7 @@ def combine(root: Path) -> dict[str, int]:
                     f"{getattr(first, field)} and {value}. Make both the same way."
                 )
     modules = [f"{name}/{module}" for name, part in parts.items() for module in part.modules]
-    dataclasses.replace(first, modules=modules).write(root)
+    limits.check_count(len(modules), root)
+    with atomic.exclusive(root):
+        dataclasses.replace(first, modules=modules).write(root)
     return {name: len(part.modules) for name, part in parts.items()}

@@ -18,13 +18,14 @@ def module_names(objects: Sequence[tuple[Path, Path]]) -> list[str]:
     plain = [_downward_path(path, directory) for directory, path in objects]
     uses = collections.Counter(plain)
     names: dict[str, None] = {}
+    numbers: dict[str, int] = {}
     for name, (_, path) in zip(plain, objects, strict=True):
         if uses[name] > 1:
             name = _downward_path(path, top)
-        unique, number = name, 1
+        unique = name
         while unique in names or (unique != name and unique in uses):
-            number += 1
-            unique = f"{name}.{number}"
+            numbers[name] = numbers.get(name, 1) + 1
+            unique = f"{name}.{numbers[name]}"
         names[unique] = None
     return list(names)
 

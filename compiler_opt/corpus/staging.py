@@ -1,7 +1,6 @@
 """Writes a corpus so that a failed or interrupted run leaves the previous one whole."""
 
 import contextlib
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -26,23 +25,23 @@ class Staging:
         self._files.append(file_name)
 
     def publish(self, contents: description.Description) -> None:
+        # All that needs disk space comes before the first change to the previous corpus.
+        contents.write(self.folder)
+        for folder in {Path(file_name).parent for file_name in self._files}:
+            (self.corpus / folder).mkdir(parents=True, exist_ok=True)
         for stale in (description.FILE_NAME, link_plan.FILE_NAME):
             (self.corpus / stale).unlink(missing_ok=True)
-        for file_name in self._files:
-            (self.folder / file_name).replace(_with_parent(self.corpus / file_name))
-        contents.write(self.corpus)
+        for file_name in [*self._files, description.FILE_NAME]:
+            (self.folder / file_name).replace(self.corpus / file_name)
 
 
 @contextlib.contextmanager
 def staged(corpus: Path) -> Iterator[Staging]:
     if corpus.exists() and not corpus.is_dir():
         raise UserError(f"{corpus} is a file. The corpus needs a folder.")
-    with atomic.exclusive(corpus):
-        staging = Staging(corpus)
-        try:
-            yield staging
-        finally:
-            shutil.rmtree(staging.folder, ignore_errors=True)
+    staging = Staging(corpus)
+    with atomic.exclusive(corpus), atomic.temporary(staging.folder):
+        yield staging
 
 
 def modules_of(results: Sequence[Result], origin: Path) -> list[str]:

@@ -1,5 +1,6 @@
 """Quantiles of each feature, in ml-compiler-opt's format: `<feature>.buckets`, a number a line."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,8 +21,11 @@ def from_features(names: Sequence[str], features: np.ndarray, count: int = 1000)
 
 
 def write(folder: Path, vocabulary: Vocabulary) -> None:
-    for name, boundaries in vocabulary.items():
-        atomic.write(folder / f"{name}.buckets", "".join(f"{value}\n" for value in boundaries))
+    """Replaces no file until all are written, since a vocabulary that lacks some looks whole."""
+    with contextlib.ExitStack() as stack:
+        for name, boundaries in vocabulary.items():
+            partial = stack.enter_context(atomic.new_file(folder / f"{name}.buckets"))
+            partial.write_text("".join(f"{value}\n" for value in boundaries))
 
 
 def read(folder: Path) -> Vocabulary:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,12 +17,15 @@ from compiler_opt.report import breakdown, objects, page
 from compiler_opt.report.build_lines import build_lines
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Job
+from compiler_opt.rollout.runner import Compiled, Job
 from compiler_opt.rollout.watch import Observer
 
 SIDES = ("baseline", "policy")
 _VERSION = 1
 _FUNCTIONS_EACH_WAY = 50
+# Clang's message can take 20 kB, and all modules may fail alike.
+_PROBLEMS_IN_FULL = 200
+_PROBLEM_LENGTH = 300
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,14 +68,16 @@ def evaluate(
     observer.stage("Evaluating")
     found = _Findings()
     with objects.replacing(output / "objects") as folder:
-        for program in corpus.programs:
-            built = {side: objects.Objects(folder / side) for side in SIDES}
-            modules = _compile(pool, program, policy, built, observer)
+        built = [{side: objects.Objects(folder / side) for side in SIDES} for _ in corpus.programs]
+        rows = _compile(pool, corpus, policy, built, observer)
+        observer.stage("Linking")
+        for program, sides in zip(corpus.programs, built, strict=True):
+            modules = [rows[module.name] for module in program.modules]
             found.modules += modules
-            if len(built["baseline"]) < len(program.modules):
+            if len(sides["baseline"]) < len(program.modules):
                 program = Program(program.name, program.modules)  # Its own link needs them all.
-            if built["baseline"]:
-                _link(pool, program, built, modules, found)
+            if sides["baseline"]:
+                _link(pool, program, sides, modules, found)
         if not found.programs:
             raise UserError(
                 f"none of the {len(found.modules)} modules in {corpus.path} compiled.\n"
@@ -85,36 +91,48 @@ def evaluate(
 
 def _compile(
     pool: Pool,
-    program: Program,
+    corpus: Corpus,
     policy: Deployed,
-    built: dict[str, objects.Objects],
+    built: list[dict[str, objects.Objects]],
     observer: Observer,
-) -> list[dict[str, Any]]:
-    """Fills `built`, and returns a row per module."""
-    jobs = [job for module in program.modules for job in (Job(module, None), policy.job(module))]
-    results = pool.results(jobs, observer)
-    rows: list[dict[str, Any]] = []
-    for plain, ours in zip(results, results, strict=True):
-        told = ours if plain.ok else plain
+) -> dict[str, dict[str, Any]]:
+    """Fills `built`, which has an entry per program, and returns a row per module."""
+    rows: dict[str, dict[str, Any]] = {}
+    homes: dict[str, dict[str, objects.Objects]] = {}
+    for program, sides in zip(corpus.programs, built, strict=True):
+        for module in program.modules:
+            rows[module.name] = {"name": module.name, "program": program.name}
+            homes[module.name] = sides
+    failures = itertools.count()
+
+    def note(compiled: Compiled) -> None:
+        row = rows[compiled.module.name]
+        row |= {"outcome": compiled.outcome.value, "decisions": len(compiled.decisions)}
+        if not compiled.ok:
+            observer.failure(compiled)
+            in_full = next(failures) < _PROBLEMS_IN_FULL
+            row["problem"] = compiled.problem[: None if in_full else _PROBLEM_LENGTH]
+
+    # One side after the other, so that a module that hangs does so only once.
+    jobs = []
+    for plain in pool.results([Job(module, None) for module in corpus.modules], observer):
+        note(plain)
         if plain.ok:
-            built["baseline"].add(plain)
-            built["policy"].add(ours if ours.ok else plain)
-        if not told.ok:
-            observer.failure(told)
-        rows.append(
-            {
-                "name": told.module.name,
-                "program": program.name,
-                "outcome": told.outcome.value,
-                "decisions": len(ours.decisions),
-                **({"problem": told.problem} if told.problem else {}),
-            }
-        )
-    for side, stored in built.items():
-        measured = sizes.measure(pool.manager, pool.toolchain, list(stored.paths.values()))
-        totals = {name: size.total for name, size in zip(stored, measured, strict=True)}
-        for row in rows:
-            row[f"{side}_bytes"] = totals.get(row["name"])
+            homes[plain.module.name]["baseline"].add(plain.module, plain.object)
+            jobs.append(policy.job(plain.module))
+    observer.stage("Evaluating the policy")
+    for ours in pool.results(jobs, observer):
+        note(ours)
+        sides = homes[ours.module.name]
+        content = ours.object if ours.ok else sides["baseline"][ours.module.name]
+        sides["policy"].add(ours.module, content)
+
+    for side in SIDES:
+        paths = {name: path for sides in built for name, path in sides[side].paths.items()}
+        measured = sizes.measure(pool.manager, pool.toolchain, list(paths.values()))
+        totals = {name: size.total for name, size in zip(paths, measured, strict=True)}
+        for name, row in rows.items():
+            row[f"{side}_bytes"] = totals.get(name)
     return rows
 
 
@@ -137,11 +155,13 @@ def _link(
                 "object_bytes": sum(module[f"{side}_bytes"] or 0 for module in modules),
                 "linked_bytes": sum(size.total for size in sizes.measure(*tools, images[side])),
             }
-            found.sections[side] += breakdown.sections(images[side])
+            found.sections[side].update(breakdown.sections(images[side]))
         changed = breakdown.functions(
             *tools, images["baseline"], images["policy"], _FUNCTIONS_EACH_WAY
         )
     found.functions += [{**function._asdict(), "program": program.name} for function in changed]
+    kept = breakdown.extremes(found.functions, _FUNCTIONS_EACH_WAY)
+    found.functions = kept["shrank"] + kept["grew"]
     found.programs.append(row)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from compiler_opt import atomic
+from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import UserError
-from compiler_opt.rollout.runner import Compiled
 
 # Lists what was written, so that the next run can tell that the folder holds nothing else.
 _MANIFEST = ".written-by-evaluate"
@@ -20,10 +20,10 @@ class Objects(Mapping[str, bytes]):
         self._folder = folder
         self.paths: dict[str, Path] = {}
 
-    def add(self, compiled: Compiled) -> None:
-        path = self.paths[compiled.module.name] = self._folder / compiled.module.object_name
+    def add(self, module: Module, content: bytes) -> None:
+        path = self.paths[module.name] = self._folder / module.object_name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(compiled.object)
+        path.write_bytes(content)
 
     def __getitem__(self, module: str) -> bytes:
         return self.paths[module].read_bytes()

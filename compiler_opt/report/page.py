@@ -12,6 +12,8 @@ from compiler_opt.report import breakdown
 # The page stays short on any corpus; report.json has the rest.
 _ROWS_EACH_WAY = 10
 _FAILURES = 50
+_ROWS = 50
+_CURVE_POINTS = 500
 
 
 def render(report: dict[str, Any]) -> bytes:
@@ -34,6 +36,8 @@ def render(report: dict[str, Any]) -> bytes:
     text = environment.get_template("page.html.jinja").render(
         report=report,
         programs=programs,
+        shown_programs=_most_changed(programs),
+        shown_sections=_most_changed(report["sections"]),
         modules=breakdown.extremes(measured, _ROWS_EACH_WAY),
         functions=breakdown.extremes(functions, _ROWS_EACH_WAY),
         outcomes=collections.Counter(module["outcome"] for module in modules).most_common(),
@@ -45,13 +49,22 @@ def render(report: dict[str, Any]) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
+def _most_changed(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """All rows if they are few."""
+    if len(rows) <= _ROWS:
+        return rows
+    return sorted(rows, key=lambda row: -abs(breakdown.growth(row)))[:_ROWS]
+
+
 def _signed(value: float, form: str = ",") -> str:
     return f"{value:+{form}}".replace("-", "\N{MINUS SIGN}") if value else "0"
 
 
 def _curve(history: Sequence[dict[str, float]]) -> dict[str, Any]:
     """A staircase and its ticks, in percent of the plot, so that it fits any width."""
-    seconds, gains = np.array([(0, 0), *sorted((p["seconds"], p["gain"]) for p in history)]).T
+    points = sorted((point["seconds"], point["gain"]) for point in history)
+    step = -(-len(points) // _CURVE_POINTS)
+    seconds, gains = np.array([(0, 0), *points[(len(points) - 1) % step :: step]]).T
     unit, length = ("h", 3600) if seconds[-1] > 10800 else ("min", 60)
     if seconds[-1] < 180:
         unit, length = "s", 1
