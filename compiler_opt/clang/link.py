@@ -2,15 +2,13 @@
 
 import contextlib
 import dataclasses
-import os
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from compiler_opt.clang import image, sizes, tools
-from compiler_opt.clang.recipe import Archive, Argument, Library, Member, Object, Recipe, Stored
+from compiler_opt.clang import image, response_file, sizes, tools
+from compiler_opt.clang.recipe import Recipe
 from compiler_opt.clang.toolchain import Toolchain
-from compiler_opt.errors import UserError
+from compiler_opt.clang.workshop import Workshop
 from compiler_opt.process.cancellation import CancellationManager
 
 # Links any set of objects, removing what a size-conscious link removes for free: repeated COMDAT
@@ -49,7 +47,7 @@ def images(
     """
     with manager.scratch_folder() as folder:
         if recipes:
-            workshop = Workshop(manager, toolchain, objects, folder)
+            workshop = Workshop(manager, toolchain.clang, objects, folder)
             yield [workshop.link(recipe) for recipe in recipes]
         else:
             yield [_standard_image(manager, toolchain, objects, folder)]
@@ -78,77 +76,6 @@ def _standard_image(
             command.append("--allow-multiple-definition")
     for number, content in enumerate(objects.values()):
         (folder / f"{number}.o").write_bytes(content)
-    inputs = _response_file(folder / "objects", (f"{n}.o" for n in range(len(objects))))
+    inputs = response_file.write(folder / "objects", (f"{n}.o" for n in range(len(objects))))
     manager.run([*command, "-o", "image", inputs], cwd=folder)
     return folder / "image"
-
-
-class Workshop:
-    """Runs recipes on one set of objects in `folder`, and makes each of their inputs once.
-
-    Files keep their names, because linker scripts place sections by them.
-    """
-
-    def __init__(
-        self,
-        manager: CancellationManager,
-        toolchain: Toolchain,
-        objects: Mapping[str, bytes],
-        folder: Path,
-    ) -> None:
-        self._manager = manager
-        self._toolchain = toolchain
-        self._objects = objects
-        self._folder = folder
-        self._made: dict[Argument | Member, Path] = {}
-        self._places = 0
-
-    def link(self, recipe: Recipe) -> Path:
-        """The recipe's image. Those of its `libraries` must have been linked here before."""
-        if absent := [module for module in recipe.modules if module not in self._objects]:
-            raise UserError(
-                f"cannot link {recipe.name}: its module {absent[0]} did not compile.\n"
-                "  Fix that, or delete links.json in the corpus to measure by the standard link."
-            )
-        output = self._place(recipe.target)
-        words = [*map(self._word, recipe.arguments), "-o", str(output)]
-        arguments = _response_file(self._place("arguments"), words)
-        self._manager.run([recipe.linker, arguments], cwd=recipe.directory)
-        self._made[Library(recipe.target)] = output
-        return output
-
-    def _word(self, item: Argument | Member) -> str:
-        if isinstance(item, str):
-            return item
-        if item not in self._made:
-            assert not isinstance(item, Library), f"{item.recipe} must be linked first"
-            self._made[item] = self._make(item)
-        return str(self._made[item])
-
-    def _make(self, item: Object | Stored | Archive) -> Path:
-        if isinstance(item, Object):
-            path = self._folder / "objects" / item.module
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(self._objects[item.module])
-        elif isinstance(item, Stored):
-            path = self._place(item.file_name)
-            path.write_bytes(item.content)
-        else:
-            path = self._place(item.name)
-            members = _response_file(self._place("members"), map(self._word, item.members))
-            archiver = tools.find("llvm-ar", beside=self._toolchain.clang)
-            self._manager.run([archiver, "qcs", path, members])
-        return path
-
-    def _place(self, name: str) -> Path:
-        self._places += 1
-        folder = self._folder / str(self._places)
-        folder.mkdir()
-        return folder / Path(name).name
-
-
-def _response_file(path: Path, words: Iterable[str]) -> str:
-    """Writes `words` as GNU and LLVM tools both read them, and returns the argument to pass."""
-    lines = (re.sub(r"""[\s'"\\]""", r"\\\g<0>", word) or '""' for word in words)
-    path.write_bytes(os.fsencode("\n".join(lines) + "\n"))
-    return f"@{path}"

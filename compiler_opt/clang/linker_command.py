@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from compiler_opt.clang.bitcode_inputs import joined, option_name
 from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
@@ -15,18 +16,23 @@ _LINKER = re.compile(r"(.+-)?ld(\.\w+)?(-\d+)?")
 _DRIVER = re.compile(r"(.+-)?(clang|clang\+\+|gcc|g\+\+|cc|c\+\+)(-[\d.]+)?")
 
 # Options go by their names without dashes, because linkers take one dash or two.
-# These write other files, hide the symbols that credit needs, or serve LTO or a debugger.
+# These write other files, hide the symbols that credit needs, or serve a debugger.
 _DROPPED_WITH_VALUE = frozenset(
     {
         *("Map", "dependency-file", "out-implib", "reproduce", "why-extract", "oformat"),
         *("print-archive-stats", "print-symbol-order", "print-symbol-counts", "time-trace-file"),
-        *("retain-symbols-file", "plugin", "plugin-opt", "opt-remarks-filename"),
+        *("retain-symbols-file", "opt-remarks-filename", "lto-obj-path"),
         *("thinlto-cache-dir", "thinlto-cache-policy", "thinlto-jobs"),
     }
 )
 _DROPPED = re.compile(
     r"s|strip-all|x|discard-all|M|print-map|cref|stats|time-trace|save-temps|gdb-index|fuse-ld"
-    r"|debug-names|print-(gc|icf)-sections|separate-debug-file|threads|(thin)?lto-.*"
+    r"|debug-names|print-(gc|icf)-sections|separate-debug-file|threads|thinlto-.*|lto-emit-.*"
+)
+# Likewise, the values of -plugin-opt.
+_DROPPED_FOR_PLUGIN = re.compile(
+    r"(jobs|cache-.*|obj-path|dwo_dir|save-temps|stats-file|time-trace|emit-.*|opt-remarks-.*"
+    r"|thinlto-.*)(=.*)?"
 )
 # The argument after one of these is no input, even if a file has that name.
 _NAMING = frozenset(
@@ -35,7 +41,6 @@ _NAMING = frozenset(
         *("m", "z", "e", "entry", "u", "undefined", "y", "wrap", "defsym", "mllvm"),
     }
 )
-_JOINED = {"L": "-L", "library-path": "-L", "l": "-l", "library": "-l"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,11 +54,6 @@ class LinkerCommand:
         """Each argument, and whether it can name a file that the linker reads."""
         for before, argument in zip(("", *self.arguments), self.arguments, strict=False):
             yield argument, option_name(before) not in _NAMING
-
-
-def option_name(argument: str) -> str:
-    """`--icf=safe` gives "icf". What is no option gives the empty string."""
-    return argument.lstrip("-").partition("=")[0] if argument.startswith("-") else ""
 
 
 def is_linker(program: str) -> bool:
@@ -82,7 +82,7 @@ def resolve(manager: CancellationManager, command: DriverCommand) -> LinkerComma
     located = shutil.which(str(Path(command.directory, linker)) if "/" in linker else linker)
     if not located:
         raise ProcessFailed(f"cannot find the linker {linker}")
-    return _without_outputs(located, arguments)
+    return without_outputs(located, arguments)
 
 
 def _job(manager: CancellationManager, command: DriverCommand) -> list[str]:
@@ -115,17 +115,19 @@ def _ask(manager: CancellationManager, command: DriverCommand, arguments: Sequen
     return answer.decode(errors="surrogateescape")
 
 
-def _without_outputs(linker: str, arguments: Sequence[str]) -> LinkerCommand:
+def without_outputs(linker: str, arguments: Sequence[str]) -> LinkerCommand:
     kept, output = [], "a.out"
-    rest = iter(arguments)
+    # gcc's plug-in works only under gcc.
+    gcc_plugin = any("liblto_plugin" in argument for argument in arguments)
+    rest = iter(joined(arguments))
     for argument in rest:
         name = option_name(argument)
-        if name in ("o", "output", *_JOINED, *_DROPPED_WITH_VALUE):
+        if name in ("o", "output", "plugin", "plugin-opt", *_DROPPED_WITH_VALUE):
             value = argument.partition("=")[2] if "=" in argument else next(rest, "")
-            if name in _JOINED:
-                kept.append(_JOINED[name] + value)
-            elif name in ("o", "output"):
+            if name in ("o", "output"):
                 output = value
+            elif name.startswith("plugin") and not gcc_plugin:
+                kept += [f"--{name}={value}"] * (not _DROPPED_FOR_PLUGIN.fullmatch(value))
         elif argument.startswith("-o") and not name.startswith(("omagic", "orphan-", "opt")):
             output = argument[2:]
         elif name == "threads" and "=" not in argument and "lld" in Path(linker).name:

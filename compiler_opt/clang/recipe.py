@@ -12,7 +12,7 @@ class Object:
 
 @dataclasses.dataclass(frozen=True)
 class Stored:
-    """An archive member that is neither a module nor a file of its own."""
+    """An object that is neither a module nor a file of its own."""
 
     file_name: str
     content: bytes = dataclasses.field(repr=False)
@@ -41,7 +41,7 @@ class Library:
     recipe: str
 
 
-Argument = Object | Archive | Library | str
+Argument = Object | Stored | Archive | Library | str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Recipe:
     files: tuple[str, ...] = dataclasses.field(default=(), repr=False)
     """The absolute paths of the files that the arguments name."""
     without_lto: bool = False
-    """Whether the build uses LTO here. Modules do not, so then this is not the real link."""
+    """Whether the build uses LTO here, so that with native objects this is not the real link."""
 
     @property
     def name(self) -> str:

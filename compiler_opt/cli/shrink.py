@@ -19,14 +19,22 @@ from compiler_opt.cli.terminal import Terminal
 from compiler_opt.corpus import free_bytes, links
 from compiler_opt.corpus.build import read_build
 from compiler_opt.corpus.corpus import load
-from compiler_opt.corpus.extract import extract
-from compiler_opt.corpus.outcome import summarize
+from compiler_opt.corpus.extract import Settings, extract
+from compiler_opt.corpus.outcome import Outcome, summarize
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.report.evaluate import Background, evaluate
 from compiler_opt.report.objects import check_replaceable
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.watch import Budget
+from compiler_opt.tune import plan
 from compiler_opt.tune.shrink import shrink
+from compiler_opt.tune.stage import Stage
+
+# Extraction that would take more of the budget than this leaves too little for whole builds.
+_MAX_EXTRACTION_SHARE = 0.5
+# It then ends after this share, or these seconds.
+_SAMPLE_EXTRACTION_SHARE = 0.15
+_MIN_SECONDS = 5
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -84,36 +92,54 @@ def run(request: Request, options: flags.FlagValues, budget: Budget) -> dict[str
         terminal.count_down(budget)
         with atomic.exclusive(output):
             check_replaceable(output / "objects")
-            notes = _extract(request, chosen, options.num_workers, terminal)
+            notes, sampled = _extract(request, chosen, options.num_workers, budget, terminal)
             with session.compiling(options, chosen, output / "corpus") as (pool, corpus):
-                tuned = shrink(
-                    pool, corpus, output, chosen.learning, options.seed, budget, terminal
+                improved = plan.improve(
+                    pool,
+                    Stage(corpus, output, budget, terminal, then_evaluate=True),
+                    lambda stage: shrink(pool, stage, chosen.learning, options.seed),
+                    sampled,
                 )
-                objects = {each.module.name: each.object for each in tuned.baseline.compiles}
+                measured, objects = improved.corpus, improved.baseline_objects
                 free = [
                     (str(dataclasses.replace(saving, bytes=None)), saving.bytes)
-                    for saving in free_bytes.find(corpus, pool.manager, pool.toolchain, objects)
+                    for saving in free_bytes.find(
+                        improved.corpus, *tools, improved.baseline_objects
+                    )
                 ]
                 folder = output / "saved_policy"
                 policy = Deployed.load(folder, pool.toolchain.features)
-                background = Background(folder, terminal.history, free, notes)
-                return evaluate(pool, corpus, policy, output, terminal, background)
+                if measured is not corpus:
+                    notes = []  # They tell of links that a sample cannot run.
+                background = Background(folder, terminal.history, free, [*notes, *improved.notes])
+                return evaluate(pool, measured, policy, output, terminal, background)
 
 
 def _extract(
-    request: Request, chosen: Configuration, workers: int, terminal: Terminal
-) -> list[str]:
-    """Returns the sentences that say which link is the measure."""
+    request: Request, chosen: Configuration, workers: int, budget: Budget, terminal: Terminal
+) -> tuple[list[str], bool]:
+    """The sentences that say which link is the measure, and whether time allowed only a sample."""
     build = read_build(request.build)
     corpus = request.output / "corpus"
+    whole = request.link_commands or request.link_targets or not plan.may_sample(request.output)
+    started = budget.elapsed()
+
+    def enough(done: int, total: int) -> bool:
+        spent = budget.elapsed() - started
+        hopeless = spent * total / done > _MAX_EXTRACTION_SHARE * budget.seconds
+        return hopeless and spent > max(_SAMPLE_EXTRACTION_SHARE * budget.seconds, _MIN_SECONDS)
+
     with CancellationManager() as manager:
         manager.follow_job_control()
         terminal.stage("Extracting")
-        results = extract(build, corpus, manager, workers, progress=terminal.advance)
+        settings = Settings(enough=None if whole else enough)
+        results = extract(build, corpus, manager, workers, settings, terminal.advance)
         if not all(result.outcome.gave_module for result in results):
             terminal.say(summarize(results))
+        if any(result.outcome is Outcome.NO_TIME for result in results):
+            return [], True
         if request.standard_link:
-            return ["Measuring by the standard link, as asked."]
+            return ["Measuring by the standard link, as asked."], False
         toolchain = session.check_clang(manager, chosen.tools, load(corpus, links=False))
         folder = request.build if request.build.is_dir() else request.build.parent
         given = [links.Given(command, folder.absolute()) for command in request.link_commands]
@@ -121,4 +147,4 @@ def _extract(
             build, results, corpus, manager, toolchain, given, request.link_targets, workers
         )
     terminal.say(notes[0])
-    return notes
+    return notes, False

@@ -12,8 +12,10 @@ from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.evaluate import change
 from compiler_opt.cli.terminal import Terminal
-from compiler_opt.rollout.baseline import Baseline
-from compiler_opt.tune.tuner import Tuner
+from compiler_opt.policy.exceptions import Exceptions
+from compiler_opt.tune import plan
+from compiler_opt.tune.stage import Stage
+from compiler_opt.tune.tuner import Tuned, Tuner
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -35,14 +37,18 @@ def _run(options: flags.FlagValues) -> None:
             session.compiling(options, chosen, options.data_path) as (pool, corpus),
             atomic.exclusive(options.output_dir),
         ):
-            tuner = Tuner(pool, options.output_dir, options.seed, budget, terminal)
-            baseline = Baseline(pool, corpus, None, terminal)
-            tuned = tuner.run(baseline, options.policy_path, chosen.learning)
-    sizes = zip(tuned.baseline.programs, tuned.baseline.sizes, tuned.build.sizes, strict=True)
+
+            def tune(stage: Stage) -> Tuned:
+                tuner = Tuner(pool, stage, options.seed)
+                return tuner.run(stage.baseline(pool), options.policy_path, chosen.learning)
+
+            improved = plan.improve(pool, Stage(corpus, options.output_dir, budget, terminal), tune)
     print("Linked size with the heuristic -> tuned:")
-    for program, before, after in sizes:
-        print(f"  {program.name}: {change(before, after)}")
-    found = tuned.exceptions
+    for name, sizes in improved.sizes.items():
+        print(f"  {name}: {change(*sizes)}")
+    for note in improved.notes:
+        print(note)
+    found = Exceptions.read(options.output_dir / "saved_policy")
     base = "the policy" if found.use_model else "the heuristic"
     print(f"{options.output_dir / 'saved_policy'} has {len(found.sites):,} exceptions to {base}.")
     if found.heuristic_modules:

@@ -6,6 +6,7 @@ import re
 import types
 from pathlib import Path, PurePosixPath
 
+from compiler_opt.clang.lto import index_flags
 from compiler_opt.clang.recipe import Recipe
 from compiler_opt.corpus.description import FILE_NAME, Description
 from compiler_opt.corpus.flag_edits import FlagEdits, without_side_outputs
@@ -33,6 +34,11 @@ class Module:
         arguments = [*self.arguments(), "-main-file-name", ""]
         return arguments[arguments.index("-main-file-name") + 1]
 
+    def for_lto(self) -> "Module":
+        """The module as an LTO build compiles it, to bitcode. Itself, if its build has no LTO."""
+        bitcode = self.bitcode.with_suffix(".lto.bc")
+        return dataclasses.replace(self, bitcode=bitcode) if bitcode.exists() else self
+
     def arguments(self) -> list[str]:
         """Everything that follows `clang`, but for the output."""
         index = self.bitcode.with_suffix(".thinlto.bc")
@@ -55,9 +61,10 @@ class Module:
         if "-cc1" not in arguments and "-c" not in arguments:
             arguments.append("-c")
         arguments += ["-x", "ir", str(self.bitcode)]
-        if self.description.has_thinlto:
+        names_index = any(a.startswith("-fthinlto-index=") for a in stored) and index.exists()
+        if self.description.has_thinlto or names_index:
             arguments = [a for a in arguments if not a.startswith("-fthinlto-index=")]
-            arguments += [f"-fthinlto-index={index}", "-mllvm", "-thinlto-assume-merged"]
+            arguments += index_flags(index)
         return without_side_outputs(arguments) + list(map(fill, self.edits.add))
 
     def _stored_command(self) -> list[str]:
@@ -76,6 +83,12 @@ class Program:
     modules: tuple[Module, ...]
     # The build's own links of these modules. Without any, the standard link measures them.
     links: tuple[Recipe, ...] = ()
+
+    @property
+    def uses_lto(self) -> bool:
+        """Whether its links do, and the corpus has what it takes to run them so."""
+        wanted = any(recipe.without_lto for recipe in self.links)
+        return wanted and any(module.for_lto() is not module for module in self.modules)
 
 
 @dataclasses.dataclass(frozen=True)

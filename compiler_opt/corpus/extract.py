@@ -4,6 +4,9 @@ import concurrent.futures
 import dataclasses
 import os
 import re
+import threading
+import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 from compiler_opt.corpus import front_end
@@ -25,6 +28,8 @@ class Settings:
     """Keeps only the modules that have a cc1 argument in which this is found."""
     distributed_thinlto: bool = False
     """Whether the objects come from ThinLTO back-end compiles, each with its index."""
+    enough: Callable[[int, int], bool] | None = None
+    """Given the objects done and their total, whether to leave out the rest."""
 
 
 def extract(
@@ -41,9 +46,12 @@ def extract(
     """
     chosen = settings or Settings()
     names = module_names([(item.directory, item.path) for item in build.objects])
+    stopped = threading.Event()
     with staged(corpus) as staging, concurrent.futures.ThreadPoolExecutor(num_workers) as pool:
 
         def extract_one(item: BuildObject, name: str) -> Result:
+            if stopped.is_set():
+                return Result(item.subject, Outcome.NO_TIME)
             try:
                 outcome, files = _module_files(item, chosen, manager)
             except NoModule as failure:
@@ -53,18 +61,25 @@ def extract(
             return Result(item.subject, outcome, module=name)
 
         try:
-            jobs = [
-                pool.submit(extract_one, *pair) for pair in zip(build.objects, names, strict=True)
-            ]
+            # In a scattered order, so that the first ones are a fair sample.
+            pairs = zip(build.objects, names, strict=True)
+            order = sorted(pairs, key=lambda pair: zlib.crc32(os.fsencode(pair[1])))
+            started = {name: pool.submit(extract_one, item, name) for item, name in order}
+            jobs = [started[name] for name in names]
             for done, job in enumerate(concurrent.futures.as_completed(jobs), start=1):
                 job.result()
                 progress(done, len(jobs))
+                if chosen.enough and chosen.enough(done, len(jobs)):
+                    stopped.set()
         except BaseException:
             manager.cancel()
             pool.shutdown(cancel_futures=True)
             raise
         results = [job.result() for job in jobs] + build.rejected
         staging.publish(Description(modules_of(results, build.origin), chosen.distributed_thinlto))
+        for item, name in zip(build.objects, names, strict=True):
+            if not (item.command and item.command.lto):
+                (corpus / f"{name}.lto.bc").unlink(missing_ok=True)  # From an earlier build.
     return results
 
 
@@ -72,11 +87,10 @@ def _module_files(
     item: BuildObject, settings: Settings, manager: CancellationManager
 ) -> tuple[Outcome, dict[str, bytes]]:
     """The content of the module's files, by suffix."""
-    outcome, (command, bitcode) = _module(item, settings, manager)
-    arguments = os.fsdecode(command).split("\0")
+    outcome, files = _module(item, settings, manager)
+    arguments = os.fsdecode(files[".cmd"]).split("\0")
     if settings.cmd_filter and not any(map(settings.cmd_filter.search, arguments)):
         raise NoModule(Outcome.FILTERED)
-    files = {".cmd": command, ".bc": bitcode}
     if settings.distributed_thinlto:
         files[".thinlto.bc"] = _thinlto_index(arguments, item.directory)
     return outcome, files
@@ -84,17 +98,17 @@ def _module_files(
 
 def _module(
     item: BuildObject, settings: Settings, manager: CancellationManager
-) -> tuple[Outcome, tuple[bytes, bytes]]:
+) -> tuple[Outcome, dict[str, bytes]]:
     try:
         if item.overwritten:
             raise NoModule(Outcome.MISSING)
-        return Outcome.EMBEDDED, settings.sections.read(item.path, manager)
+        command, bitcode = settings.sections.read(item.path, manager)
+        return Outcome.EMBEDDED, {".cmd": command, ".bc": bitcode}
     except NoModule:
         # The front end cannot give what a ThinLTO back end imported.
         if item.command is None or settings.distributed_thinlto:
             raise
-    outcome = Outcome.RECOMPILED_WITHOUT_LTO if item.command.lto else Outcome.RECOMPILED
-    return outcome, front_end.recompile(item.command, item.subject, manager)
+    return Outcome.RECOMPILED, front_end.recompile(item.command, item.subject, manager)
 
 
 def _thinlto_index(arguments: list[str], directory: Path) -> bytes:

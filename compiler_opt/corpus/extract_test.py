@@ -74,7 +74,7 @@ def test_a_recompiled_module_gives_the_object_that_the_source_gives(project, fla
 def test_an_lto_object_gives_a_module_that_compiles_to_native_code(project, lto):
     line = f"{CLANG} -Oz {lto} -c a.cc"
     project.run(line)
-    assert project.extract(line) == [Outcome.RECOMPILED_WITHOUT_LTO]
+    assert project.extract(line) == [Outcome.RECOMPILED]
     assert project.compile_module("a.o") == project.run(f"{CLANG} -Oz -c a.cc -o -")
 
 

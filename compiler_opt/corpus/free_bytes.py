@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from compiler_opt.clang import link, linker_command, sizes
+from compiler_opt.clang.bitcode_inputs import option_name
 from compiler_opt.clang.recipe import Recipe
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus.corpus import Corpus
@@ -105,7 +106,7 @@ def _with(recipe: Recipe, flag: str, linker: object) -> Recipe:
 def _last(recipe: Recipe, *options: str) -> str:
     """The last use of one of `options`, without dashes."""
     words = (word for word in recipe.arguments if isinstance(word, str))
-    return ["", *(w.lstrip("-") for w in words if linker_command.option_name(w) in options)][-1]
+    return ["", *(w.lstrip("-") for w in words if option_name(w) in options)][-1]
 
 
 def _collects(recipe: Recipe) -> bool:

@@ -23,41 +23,62 @@ _WITHOUT_LTO = (
 _UNOPTIMIZED_BITCODE = ("-emit-llvm-bc", "-emit-llvm-uselists", "-disable-llvm-passes")
 
 
+# Where the two commands differ in no more than these, the front end gives the same code.
+_OUTPUT_KIND = ("-emit-obj", "-emit-llvm-bc", "-flto", "-faddrsig", "-fsplit-lto-unit")
+
+
 def recompile(
     command: DriverCommand, source: str, manager: CancellationManager
-) -> tuple[bytes, bytes]:
-    """The cc1 command and bitcode that the object would have embedded. Raises `NoModule`."""
+) -> dict[str, bytes]:
+    """The cc1 command and bitcode that the object would have embedded, by their files' suffixes.
+
+    Those are for a compile without LTO. An LTO compile adds its own. Raises `NoModule`.
+    """
     if not Path(command.directory).is_dir():
         raise NoModule(Outcome.NO_DIRECTORY, f"there is no {command.directory}")
-    clang, *arguments = _cc1_job(command, source, manager)
-    options = [
-        option
-        for option in without_side_outputs(arguments[:-3])
-        if not option.startswith("-fmodule-output")
-    ]
+    job = _cc1_job(command, source, manager, _WITHOUT_LTO if command.lto else ())
+    if not command.lto:
+        return {".cmd": _stored(job), ".bc": _bitcode(job, command, manager)}
+    for_lto = _cc1_job(command, source, manager, ())
+    files = {".lto.cmd": _stored(for_lto), ".lto.bc": _bitcode(for_lto, command, manager)}
+    alike = all(each.startswith(_OUTPUT_KIND) for each in set(job) ^ set(for_lto))
+    bitcode = files[".lto.bc"] if alike else _bitcode(job, command, manager)
+    return {".cmd": _stored(job), ".bc": bitcode, **files}
+
+
+def _bitcode(job: Sequence[str], command: DriverCommand, manager: CancellationManager) -> bytes:
     with manager.scratch_folder() as cache:
-        job = [clang, *options, *_UNOPTIMIZED_BITCODE, "-w", f"-fmodules-cache-path={cache}"]
+        more = [*_UNOPTIMIZED_BITCODE, "-w", f"-fmodules-cache-path={cache}", "-o", "-"]
         try:
-            bitcode = manager.run(
-                [*job, "-o", "-", *arguments[-3:]], cwd=command.directory, env=command.environment
+            return manager.run(
+                [*job[:-3], *more, *job[-3:]], cwd=command.directory, env=command.environment
             )
         except ProcessFailed as error:
             raise NoModule(Outcome.COMPILE_FAILED, str(error)) from None
+
+
+def _stored(job: Sequence[str]) -> bytes:
     # Like clang when it embeds a command, leave out the warning flags.
-    stored = [option for option in options if not option.startswith("-W")]
-    return b"".join(os.fsencode(option) + b"\0" for option in stored), bitcode
+    options = (option for option in job[1:-3] if not option.startswith("-W"))
+    return b"".join(os.fsencode(option) + b"\0" for option in options)
 
 
-def _cc1_job(command: DriverCommand, source: str, manager: CancellationManager) -> list[str]:
-    """What the driver would run to make the object. It ends with `-x LANGUAGE SOURCE`."""
+def _cc1_job(
+    command: DriverCommand, source: str, manager: CancellationManager, more: Sequence[str]
+) -> list[str]:
+    """What the driver would run to make the object, less its outputs.
+
+    It ends with `-x LANGUAGE SOURCE`.
+    """
     flags = without_side_outputs(command.flags)
-    flags += [*(_WITHOUT_LTO if command.lto else ()), "-fintegrated-as", "-Qunused-arguments"]
+    flags += [*more, "-fintegrated-as", "-Qunused-arguments"]
     flags += ["-fno-color-diagnostics", "-###", "-c", "-x", command.sources.get(source, "none")]
     lines = _ask(command, [*flags, source], manager).split("\n")
     jobs = [_split_job(line) for line in lines if line.startswith(' "')]
     errors = [line for line in lines if "error: " in line and not line.startswith(" ")]
     if not errors and len(jobs) == 1 and jobs[0][1:2] == ["-cc1"] and jobs[0][-3] == "-x":
-        return jobs[0]
+        options = without_side_outputs(jobs[0][:-3])
+        return [each for each in options if not each.startswith("-fmodule-output")] + jobs[0][-3:]
     _require_clang(command, manager)
     if errors:
         raise NoModule(Outcome.COMPILE_FAILED, "\n".join(errors))

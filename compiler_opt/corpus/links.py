@@ -9,6 +9,7 @@ from compiler_opt.clang import image, link, linker_command, sizes
 from compiler_opt.clang.linker_command import LinkerCommand
 from compiler_opt.clang.recipe import Recipe
 from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.clang.workshop import Workshop
 from compiler_opt.corpus import build_steps, link_choice
 from compiler_opt.corpus.build import Build, BuildObject
 from compiler_opt.corpus.corpus import Module, load
@@ -86,11 +87,11 @@ def learn(
         parts = [recipe.target for recipe in choice.skipped]
         count = _count(choice.skipped_modules)
         notes.append(f"Left out as {why}: {listed(parts) + ', with ' if parts else ''}{count}.")
-    commands = (items[name].command for name in items.keys() - choice.skipped_modules)
-    if any(command and command.lto for command in commands):
+    unlinked = items.keys() - choice.skipped_modules - {m for r in working for m in r.modules}
+    if any(command and command.lto for command in (items[name].command for name in unlinked)):
         notes.append(
-            "The build uses -flto, but the modules are compiled and linked here without it. "
-            "The sizes are not those of your LTO link, and the gain there will differ."
+            "The build uses -flto, but the standard link is without LTO. The gain in your own "
+            "link will differ, and can be a loss. Give that link's command to measure by it."
         )
     return notes
 
@@ -172,7 +173,7 @@ class _Check:
         """The recipes that work. One among `given` that does not is an error."""
         working: dict[str, Recipe] = {}
         with self._tools[0].scratch_folder() as folder:
-            workshop = link.Workshop(*self._tools, self._objects, folder)
+            workshop = Workshop(self._tools[0], self._tools[1].clang, self._objects, folder)
             for recipe in recipes:
                 try:
                     if absent := [m for m in recipe.modules if m not in self._objects]:
@@ -243,10 +244,9 @@ def _is_product(recipe: Recipe) -> bool:
 
 def _measures(recipes: Sequence[Recipe], modules: Collection[str]) -> list[str]:
     sentences = []
-    if real := [recipe.name for recipe in recipes if not recipe.without_lto]:
-        sentences.append(f"Measuring your own link of {listed(real)}.")
-    if near := [recipe.target for recipe in recipes if recipe.without_lto]:
-        sentences.append(f"Measuring {listed(near)} by your link command, but without LTO.")
+    if recipes:
+        names = (recipe.target + " (with LTO)" * recipe.without_lto for recipe in recipes)
+        sentences.append(f"Measuring your own link of {listed(names)}.")
     if rest := set(modules).difference(*(recipe.modules for recipe in recipes)):
         sentences.append(
             f"Measuring {_count(rest)}{' outside that' if recipes else ''} by the standard link, "

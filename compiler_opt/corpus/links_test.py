@@ -263,11 +263,11 @@ def test_a_library_is_not_measured_by_its_small_tool_or_its_tests(project):
     assert project.learn() == "Measuring your own link of app_test."
 
 
-def test_an_lto_link_is_never_called_the_real_one(project):
+def test_an_lto_build_can_be_linked_with_lto_and_without(project):
     project.by_hand(flags=["-Oz", "-flto=thin"])
+    assert "the standard link is without LTO" in project.learn()
     said = project.learn(f"{project.clang} -flto=thin -fuse-ld=lld {LINK}")
-    assert "not those of your LTO link" in said
-    assert "your own link" not in said
+    assert said == "Measuring your own link of app (with LTO)." and project.programs[0].uses_lto
     assert [recipe.name for recipe in project.programs[0].links] == ["app (without LTO)"]
     assert set(project.savings().values()) == {None}
 

@@ -13,9 +13,9 @@ class Outcome(enum.Enum):
 
     EMBEDDED = "had embedded bitcode", ""
     RECOMPILED = "went through clang's front end again", ""
-    RECOMPILED_WITHOUT_LTO = "went through clang's front end again, without -flto", ""
     COPIED = "copied", ""
     REPEATED = "repeated another entry", ""
+    NO_TIME = "were left out for lack of time", "A larger --time_budget takes more."
     FILTERED = "did not match --cmd_filter", "It is searched for in each cc1 argument by itself."
     ASSEMBLY = "written in assembly", ""
     NOT_A_COMPILE = "did not compile a source to an object", ""
@@ -43,9 +43,7 @@ class Outcome(enum.Enum):
         return self in _MODULE_OUTCOMES
 
 
-_MODULE_OUTCOMES = frozenset(
-    {Outcome.EMBEDDED, Outcome.RECOMPILED, Outcome.RECOMPILED_WITHOUT_LTO, Outcome.COPIED}
-)
+_MODULE_OUTCOMES = frozenset({Outcome.EMBEDDED, Outcome.RECOMPILED, Outcome.COPIED})
 
 
 class NoModule(Exception):

@@ -7,9 +7,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from compiler_opt.clang import linker_command, tools
+from compiler_opt.clang import linker_command
+from compiler_opt.clang.archives import Archiver
+from compiler_opt.clang.bitcode_inputs import DYNAMIC, STATIC, library_files, option_name
 from compiler_opt.clang.driver_command import DriverCommand
-from compiler_opt.clang.linker_command import LinkerCommand, option_name
+from compiler_opt.clang.linker_command import LinkerCommand
 from compiler_opt.clang.recipe import Archive, Argument, Library, Member, Object, Recipe, Stored
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus.build import BuildObject
@@ -17,8 +19,6 @@ from compiler_opt.process.cancellation import CancellationManager
 
 _ARCHIVER = re.compile(r"(.+-)?ar(-\d+)?")
 _ADDS_MEMBERS = re.compile(r"-?[csuvDPSTU]*[qr][csuvDPSTU]*")
-_STATIC = frozenset({"Bstatic", "static", "dn", "non_shared"})
-_DYNAMIC = frozenset({"Bdynamic", "dy", "call_shared"})
 
 
 def real_path(directory: str | Path, path: str | Path) -> Path:
@@ -39,8 +39,7 @@ class Reader:
         top: Path,
         modules: Mapping[str, BuildObject],
     ) -> None:
-        self._manager = manager
-        self._toolchain = toolchain
+        self._archiver = Archiver(manager, toolchain.clang)
         self._top = top
         self._modules = modules
         self._compilers = {item.command.compiler for item in modules.values() if item.command}
@@ -96,8 +95,8 @@ class Reader:
         files: list[str] = []
         static = False
         for word, is_input in link.inputs():
-            if option_name(word) in _STATIC | _DYNAMIC:
-                static = option_name(word) in _STATIC
+            if option_name(word) in STATIC | DYNAMIC:
+                static = option_name(word) in STATIC
             path = None
             if is_input and word.startswith("-l"):
                 path = self._search(word[2:], folders, static)
@@ -128,9 +127,8 @@ class Reader:
 
     def _search(self, library: str, folders: Sequence[Path], static: bool) -> Path | None:
         """The file that `-l` finds, or will find once the build has run."""
-        names = [f"lib{library}.so", f"lib{library}.a"][static:]
         for folder in folders:
-            for name in [library[1:]] if library.startswith(":") else names:
+            for name in library_files(library, static):
                 path = real_path(folder, name)
                 if path in self._archives or path in self._libraries or path.exists():
                     return path
@@ -151,31 +149,17 @@ class Reader:
 
     def _unpack(self, archive: Path) -> tuple[Member, ...]:
         """The members of an archive that no known command packs, if a module may be one."""
-        with archive.open("rb") as stream:
-            magic = stream.read(8)
-        if magic not in (b"!<arch>\n", b"!<thin>\n"):
-            return ()  # A linker script, as glibc's libm.a is.
-        archiver = tools.find("llvm-ar", beside=self._toolchain.clang)
-        names = os.fsdecode(self._manager.run([archiver, "t", archive])).splitlines()
-        if magic == b"!<thin>\n":
-            return tuple(self._member(real_path(archive.parent, name)) for name in names)
-        if not any(name in self._by_file_name for name in names):
+        if not any(Path(name).name in self._by_file_name for name in self._archiver.names(archive)):
             return ()
-        members: list[Member] = []
-        seen: collections.Counter[str] = collections.Counter()
-        with self._manager.scratch_folder() as folder:
-            self._manager.run([archiver, "x", archive], cwd=folder)
-            for name in names:
-                seen[name] += 1
-                if names.count(name) > 1:
-                    self._manager.run([archiver, "xN", str(seen[name]), archive, name], cwd=folder)
-                members.append(self._identify(name, (folder / Path(name).name).read_bytes()))
-        return tuple(members)
+        return tuple(
+            self._identify(each) if isinstance(each, Stored) else self._member(each.resolve())
+            for each in self._archiver.members(archive)
+        )
 
-    def _identify(self, file_name: str, content: bytes) -> Member:
+    def _identify(self, member: Stored) -> Member:
         """By content, because another library may well have a member of the same name."""
-        for module in self._by_file_name.get(file_name, ()):
+        for module in self._by_file_name.get(member.file_name, ()):
             path = self._modules[module].path
-            if path.is_file() and path.read_bytes() == content:
+            if path.is_file() and path.read_bytes() == member.content:
                 return Object(module)
-        return Stored(file_name, content)
+        return member

@@ -5,10 +5,9 @@ import os
 from compiler_opt.clang import channel
 from compiler_opt.clang.driver_command import DriverCommand, implied_object
 from compiler_opt.errors import UserError
-from compiler_opt.launcher import caches, compiler
+from compiler_opt.launcher import caches, child, compiler
 from compiler_opt.launcher.advice import Advice
-from compiler_opt.launcher.child import Child
-from compiler_opt.policy import files
+from compiler_opt.policy import files, link_policy
 
 # Clang reaches the channel's temporary folder through this descriptor. That keeps the command the
 # same from run to run, for ccache and for objects that record it.
@@ -19,6 +18,10 @@ def run(folder: str, words: list[str], command: DriverCommand) -> int:
     """Returns the compiler's exit status, or minus the signal that ended it."""
     caches.refuse_remote(command.wrappers)
     _refuse_second_policy(command)
+    # A back end of distributed ThinLTO is a part of the link.
+    in_link = any(word.startswith("-fthinlto-index=") for word in command.arguments)
+    if in_link and not (folder := link_policy.folder_of(folder) or ""):
+        child.become(words)
     advice = Advice(folder)
     sources = command.code_sources
     outputs = [_object_of(command, source) for source in sources]
@@ -56,7 +59,8 @@ def run(folder: str, words: list[str], command: DriverCommand) -> int:
 
 
 def _object_of(command: DriverCommand, source: str) -> str:
-    return (command.compiles_to_object and command.named_output) or implied_object(source)
+    names_it = command.compiles_to_object or command.arguments[0] == "-cc1"
+    return (names_it and command.named_output) or implied_object(source)
 
 
 def _refuse_second_policy(command: DriverCommand) -> None:
@@ -86,13 +90,13 @@ def _converse(words: list[str], name: str, make_advisor: channel.AdvisorFactory)
         with channel.Channel(folder, False, name) as line:
             descriptors = {end: end for end in line.clang_ends}
             descriptors[_FOLDER_DESCRIPTOR] = os.open(folder, os.O_RDONLY)
-            child = Child(words, descriptors, on_exit=line.stop_waiting)
+            clang = child.Child(words, descriptors, on_exit=line.stop_waiting)
             try:
                 line.serve(make_advisor)
             except BaseException:
-                child.terminate()
+                clang.terminate()
                 raise
-            return child.wait()
+            return clang.wait()
     finally:
         for link in os.listdir(folder):
             os.unlink(f"{folder}/{link}")

@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 
+from compiler_opt.clang import bitcode_inputs
 from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.errors import UserError
 from compiler_opt.launcher import caches, child
@@ -15,7 +16,12 @@ Runs a clang command with the policy directory POLICY in charge of inlining.
 
   CMake        -DCMAKE_CXX_COMPILER_LAUNCHER="compiler-opt-cc;--policy_path=$PWD/POLICY"
   Make, Meson  CC="compiler-opt-cc --policy_path=$PWD/POLICY clang"
+
+With LTO, CMake also needs the same value in -DCMAKE_CXX_LINKER_LAUNCHER.
 """
+# Clang's driver is made to run the launcher as its linker. These tell it so.
+_LINKER = "COMPILER_OPT_LINKER"
+_LINK_POLICY = "COMPILER_OPT_LINK_POLICY"
 
 
 def main() -> None:
@@ -32,6 +38,10 @@ def main() -> None:
 
 
 def _run(arguments: list[str]) -> int:
+    if linker := os.environ.pop(_LINKER, None):
+        from compiler_opt.launcher import linking
+
+        return linking.link(os.environ.pop(_LINK_POLICY), [linker, *arguments])
     if arguments[:1] in (["-h"], ["--help"]):
         print(_HELP, end="", flush=True)
         return 0
@@ -40,6 +50,17 @@ def _run(arguments: list[str]) -> int:
         command = DriverCommand(words)
     except ValueError as error:
         raise UserError(f"{error}.\n  {_USAGE}") from None
+    if command.links and (policy := _policy_for_link(folder, command)):
+        from compiler_opt.clang.linker_command import is_linker
+        from compiler_opt.launcher import linking
+
+        if is_linker(words[0]):
+            return linking.link(policy, words)
+        if linker := linking.real_linker(command):
+            os.environ.update({_LINKER: linker, _LINK_POLICY: os.path.abspath(policy)})
+            more = ["-fuse-ld=lld", f"--ld-path={os.path.abspath(sys.argv[0])}"]
+            end = words.index("--") if "--" in command.arguments else len(words)
+            words = [*words[:end], *more, *words[end:]]
     if command.sources:
         caches.refuse_outer(folder)
     if not command.code_sources:
@@ -48,6 +69,19 @@ def _run(arguments: list[str]) -> int:
     from compiler_opt.launcher import compilation
 
     return compilation.run(folder, words, command)
+
+
+def _policy_for_link(folder: str, command: DriverCommand) -> str | None:
+    """None if the link is without LTO, or tuning found that it is best left alone."""
+    compiles_bitcode = command.lto and command.code_sources
+    if not (compiles_bitcode or bitcode_inputs.find(bitcode_inputs.joined(command.arguments), ".")):
+        return None
+    from compiler_opt.launcher.advice import Advice
+    from compiler_opt.policy import link_policy
+
+    if policy := link_policy.folder_of(folder):
+        Advice(policy)  # Refuses a missing one.
+    return policy
 
 
 def _split(arguments: list[str]) -> tuple[str, list[str]]:

@@ -4,6 +4,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+from compiler_opt.policy import link_policy
+
 _LAUNCHER = "compiler-opt-cc"
 
 
@@ -12,14 +14,16 @@ def _launcher(policy_path: Path, program: str = _LAUNCHER) -> list[str]:
     return [program, f"--policy_path={policy_path.absolute()}"]
 
 
-def _cmake(launcher: list[str]) -> dict[str, str]:
+def _cmake(launcher: list[str], policy_path: Path) -> dict[str, str]:
     words = ";".join(word.replace(";", r"\;") for word in launcher)
-    return {f"-DCMAKE_{language}_COMPILER_LAUNCHER": words for language in ("C", "CXX")}
+    tools = ["COMPILER", *["LINKER"] * (policy_path / link_policy.FOLDER).exists()]
+    return {f"-DCMAKE_{each}_{tool}_LAUNCHER": words for tool in tools for each in ("C", "CXX")}
 
 
 def cmake_options(policy_path: Path, program: str) -> list[str]:
     """Arguments for `cmake`, given the launcher's path."""
-    return [f"{name}={value}" for name, value in _cmake(_launcher(policy_path, program)).items()]
+    options = _cmake(_launcher(policy_path, program), policy_path)
+    return [f"{name}={value}" for name, value in options.items()]
 
 
 def build_lines(policy_path: Path, clang: Path) -> dict[str, str]:
@@ -35,7 +39,7 @@ def build_lines(policy_path: Path, clang: Path) -> dict[str, str]:
     }
     make = {name: value.replace("$", "$$") for name, value in compilers.items()}
     return {
-        "CMake": f"cmake -B build {_assignments(_cmake(launcher))}",
+        "CMake": f"cmake -B build {_assignments(_cmake(launcher, policy_path))}",
         "Make": f"make {_assignments(make)}",
         "Meson": f"{_assignments(compilers)} meson setup build",
     }

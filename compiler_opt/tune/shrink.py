@@ -4,17 +4,19 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.learn.settings import Settings
 from compiler_opt.learn.standing import Standing
 from compiler_opt.rollout.baseline import MIN_BUILDS, Baseline, estimated_seconds
 from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.watch import Budget, Observer
+from compiler_opt.rollout.watch import Budget
+from compiler_opt.tune.stage import Stage, Unscored
 from compiler_opt.tune.tuner import Tuned, Tuner
 
 # A policy lifts many sites at once, and so pays first. Tuning keeps all that it finds, and so pays
 # longer. It gets at least the rest of the time.
-_MAX_TRAINING_SHARE = 0.3
+_MAX_TRAINING_SHARE = 0.5
+# Only the model reaches the modules outside a sample.
+_SAMPLED_TRAINING_SHARE = 0.65
 # Of what trials find, a round of tuning keeps about this part.
 _KEPT_BY_TUNING = 0.5
 _ROUNDS_COMPARED = 2
@@ -32,40 +34,43 @@ def training_pays(candidates: Sequence[Standing], found_per_trial: float) -> boo
     return (latest - earlier) / _ROUNDS_COMPARED > _KEPT_BY_TUNING * found_per_trial
 
 
-def shrink(
-    pool: Pool,
-    corpus: Corpus,
-    output: Path,
-    settings: Settings,
-    seed: int,
-    budget: Budget,
-    observer: Observer,
-) -> Tuned:
-    """Leaves the tuned policy in `output`, and enough of `budget` to evaluate it."""
-    build_estimate = estimated_seconds(corpus.modules) / pool.workers
-    if budget.remaining() < MIN_BUILDS * build_estimate:
-        observer.say(
-            f"One build takes about {build_estimate:,.0f} s, so this run may take longer than its "
-            f"budget and gain little. Give --time_budget={3 * MIN_BUILDS * build_estimate:.0f}."
-        )
-    time_to_train = _MAX_TRAINING_SHARE * budget.remaining()
-    baseline = Baseline(pool, corpus, None, observer)
+def shrink(pool: Pool, stage: Stage, settings: Settings, seed: int) -> Tuned:
+    """Leaves the tuned policy in `stage.output`."""
+    baseline = stage.baseline(pool)
+    share = _SAMPLED_TRAINING_SHARE if stage.sampled else _MAX_TRAINING_SHARE
+    time_to_train = Budget(share * stage.budget.remaining())
+    build_estimate = estimated_seconds(stage.corpus.modules) / pool.workers
+    affordable = stage.sampled or time_to_train.seconds > MIN_BUILDS * build_estimate
     model = None
     # A new model would void the exceptions of an earlier run, so that run's policy is tuned on.
-    if not (output / "saved_policy").exists() and time_to_train > MIN_BUILDS * build_estimate:
-        from compiler_opt.learn.trainer import Trainer
-
-        def stop(trainer: Trainer) -> bool:
-            found = max(course.recent_yield for course in trainer.courses)
-            return not training_pays(trainer.candidates, found)
-
-        # The policy is for this very program, so no module is held out.
-        training = dataclasses.replace(settings.training, held_out_fraction=0)
-        share = Budget(time_to_train)
-        settings = dataclasses.replace(settings, training=training)
-        Trainer(pool, output / "training", settings, seed, share, observer).run(baseline, stop)
-        model = output / "training" / "saved_policy"
+    if affordable and not (stage.output / "saved_policy").exists():
+        model = _train(pool, stage, baseline, settings, seed, time_to_train)
     build_seconds = sum(c.seconds for _, compiles in baseline.programs for c in compiles)
     evaluation = _EVALUATION_BUILDS * build_seconds / pool.workers + _EVALUATION_SECONDS
-    rest = Budget(budget.remaining() - evaluation)
-    return Tuner(pool, output, seed, rest, observer).run(baseline, model, settings)
+    rest = Budget(stage.budget.remaining() - stage.then_evaluate * evaluation)
+    return Tuner(pool, dataclasses.replace(stage, budget=rest), seed).run(baseline, model, settings)
+
+
+def _train(
+    pool: Pool, stage: Stage, baseline: Baseline, settings: Settings, seed: int, budget: Budget
+) -> Path:
+    from compiler_opt.learn.trainer import Trainer
+
+    reported = 0.0
+
+    def stop(trainer: Trainer) -> bool:
+        nonlocal reported
+        # The trainer's own gain is a mean over programs, where tuning's is of their total.
+        programs = trainer.best.programs
+        gain = 1 - sum(p.policy_bytes for p in programs) / sum(p.baseline_bytes for p in programs)
+        if gain > reported:
+            stage.observer.gain(reported := gain)
+        found = max(course.recent_yield for course in trainer.courses)
+        return not stage.sampled and not training_pays(trainer.candidates, found)
+
+    # The policy is for this very program, so no module is held out.
+    training = dataclasses.replace(settings.training, held_out_fraction=0)
+    settings = dataclasses.replace(settings, training=training)
+    root = stage.output / "training"
+    Trainer(pool, root, settings, seed, budget, Unscored(stage.observer)).run(baseline, stop)
+    return root / "saved_policy"

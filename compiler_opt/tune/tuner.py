@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from compiler_opt import atomic
+from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.errors import UserError
 from compiler_opt.learn.settings import Settings
 from compiler_opt.policy import answers, archive, directory, exceptions, files
@@ -15,10 +16,12 @@ from compiler_opt.rollout.baseline import Baseline
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.watch import Budget, Observer
+from compiler_opt.rollout.watch import Budget
 from compiler_opt.tune import start
 from compiler_opt.tune.search import Search
+from compiler_opt.tune.stage import Stage
 
+_STATE = "tuning.npz"
 _STATE_VERSION = 1
 # After this many trials in a row that find nothing, more time will not help.
 _BARREN_TRIALS = 40
@@ -33,21 +36,33 @@ _MODEL_FILES = (
 
 @dataclasses.dataclass(frozen=True)
 class Tuned:
+    # What was measured: the stage's corpus, or a sample of it.
+    corpus: Corpus
     baseline: Build
     build: Build
     exceptions: Exceptions
 
 
+def tuned_whole(output: Path) -> bool:
+    """Whether `output` has a policy that was tuned on all of its program."""
+    state = output / _STATE
+    on_sample = state.exists() and _read_state(state).get("sampled", False)
+    return (output / "saved_policy" / exceptions.FILE_NAME).exists() and not on_sample
+
+
+def _read_state(path: Path) -> dict[str, np.ndarray]:
+    return archive.read(path, _STATE_VERSION, "Delete it; saved_policy stays.")
+
+
 class Tuner:
-    def __init__(
-        self, pool: Pool, output: Path, seed: int, budget: Budget, observer: Observer
-    ) -> None:
+    def __init__(self, pool: Pool, stage: Stage, seed: int) -> None:
         self._pool = pool
-        self._folder = output / "saved_policy"
-        self._state = output / "tuning.npz"
+        self._stage = stage
+        self._folder = stage.output / "saved_policy"
+        self._state = stage.output / _STATE
         self._seed = seed
-        self._budget = budget
-        self._observer = observer
+        self._budget = stage.budget
+        self._observer = stage.observer
 
     def run(self, baseline: Baseline, model: Path | None, settings: Settings) -> Tuned:
         """Tunes the policy in `model`, else the one saved before, else the heuristic."""
@@ -76,7 +91,7 @@ class Tuner:
 
         saved = {}
         if model == self._folder and self._state.exists():
-            saved = archive.read(self._state, _STATE_VERSION, "Delete it; saved_policy stays.")
+            saved = _read_state(self._state)
         steps = int(saved.get("steps", 0))
         network = directory.load_network(self._folder) if policy.exceptions.use_model else None
         search = Search(self._pool, build, policy, network, plain, (self._seed, steps))
@@ -84,14 +99,15 @@ class Tuner:
             search.experience.restore(saved, "")
         self._observer.stage("Tuning")
         self._observer.gain(1 - build.size / plain.size)
-        while (trials := self._affordable_trials(search)) >= 1 and search.barren < _BARREN_TRIALS:
+        while True:
+            state = {"steps": np.array(steps), "sampled": np.array(self._stage.sampled)}
+            archive.write(self._state, _STATE_VERSION, state | search.experience.to_arrays(""))
+            if (trials := self._affordable_trials(search)) < 1 or search.barren >= _BARREN_TRIALS:
+                return Tuned(baseline.corpus, plain, search.build, Exceptions.read(self._folder))
             if search.step(trials):
                 self._save(self._folder, search.build, search.policy)
                 self._observer.gain(1 - search.build.size / plain.size)
             steps += 1
-            state = {"steps": np.array(steps), **search.experience.to_arrays("")}
-            archive.write(self._state, _STATE_VERSION, state)
-        return Tuned(plain, search.build, Exceptions.read(self._folder))
 
     def _best_start(self, plain: Build, policy: Deployed) -> tuple[Build, Deployed]:
         if policy.exceptions != Exceptions():
@@ -130,7 +146,9 @@ class Tuner:
         # An exception that matches no site changes nothing today, and might do harm after an edit.
         present = set(np.unique(build.keys).tolist())
         live = {key: inline for key, inline in policy.exceptions.sites.items() if key in present}
-        kept = dataclasses.replace(policy.exceptions, sites=live)
+        kept = policy.exceptions
+        if not self._stage.sampled:
+            kept = dataclasses.replace(kept, sites=live)
         with atomic.new_directory(self._folder, keep_others=True) as partial:
             for name in _MODEL_FILES:
                 if (model / name).is_dir():
@@ -143,6 +161,7 @@ class Tuner:
                 features = np.concatenate([each.features for each in asked])
                 own = np.concatenate([each.inlined ^ each.overridden for each in asked])
                 answers.write(partial, build.names, features, own)
+        self._stage.on_best(build)
 
     def _affordable_trials(self, search: Search) -> float:
         """How many fit in the time left, with the build that confirms them."""

@@ -10,13 +10,14 @@ from compiler_opt.rollout.watch import Budget
 from compiler_opt.testing import projects
 from compiler_opt.testing.commands import Silent
 from compiler_opt.tune.shrink import training_pays
+from compiler_opt.tune.stage import Stage
 from compiler_opt.tune.tuner import Tuner
 
 
 def tune(pool, corpus, output, model=None, budget=None, observer=None):
     observer = observer or Silent()
     settings = Settings(cloning=CloningSettings(steps=50))
-    tuner = Tuner(pool, output, 0, budget or Budget(), observer)
+    tuner = Tuner(pool, Stage(corpus, output, budget or Budget(), observer), 0)
     tuned = tuner.run(Baseline(pool, corpus, None, observer), model, settings)
     saved = Deployed.load(output / "saved_policy", pool.toolchain.features)
     rebuilt = list(pool.results([saved.job(module) for module in corpus.modules], observer))

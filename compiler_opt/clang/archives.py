@@ -1,0 +1,53 @@
+"""Reads and writes static libraries, through llvm-ar."""
+
+import collections
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from compiler_opt.clang import response_file, tools
+from compiler_opt.clang.bitcode_inputs import ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC
+from compiler_opt.clang.recipe import Stored
+from compiler_opt.process.cancellation import CancellationManager
+
+
+class Archiver:
+    def __init__(self, manager: CancellationManager, beside: Path) -> None:
+        """`beside` is another tool of the LLVM to use."""
+        self._manager = manager
+        self._beside = beside
+
+    def names(self, archive: Path) -> list[str]:
+        """Empty for any other file, such as a linker script named libm.a."""
+        if _magic(archive) not in (ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC):
+            return []
+        return os.fsdecode(self._run("t", archive)).splitlines()
+
+    def members(self, archive: Path) -> list[Stored | Path]:
+        """Those of a thin archive are files of their own."""
+        names = self.names(archive)
+        if _magic(archive) == THIN_ARCHIVE_MAGIC:
+            return [archive.parent / name for name in names]
+        members: list[Stored | Path] = []
+        counts = collections.Counter(names)
+        seen: collections.Counter[str] = collections.Counter()
+        with self._manager.scratch_folder() as folder:
+            self._run("x", archive, cwd=folder)
+            for name in names:
+                seen[name] += 1
+                if counts[name] > 1:
+                    self._run("xN", str(seen[name]), archive, name, cwd=folder)
+                members.append(Stored(name, (folder / Path(name).name).read_bytes()))
+        return members
+
+    def pack(self, archive: Path, files: Iterable[str]) -> None:
+        with self._manager.scratch_folder() as folder:
+            self._run("qcs", archive, response_file.write(folder / "members", files))
+
+    def _run(self, *arguments: str | Path, cwd: Path | None = None) -> bytes:
+        return self._manager.run([tools.find("llvm-ar", beside=self._beside), *arguments], cwd=cwd)
+
+
+def _magic(archive: Path) -> bytes:
+    with archive.open("rb") as stream:
+        return stream.read(len(ARCHIVE_MAGIC))

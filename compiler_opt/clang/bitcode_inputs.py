@@ -1,0 +1,72 @@
+"""Finds the inputs that make a link an LTO link.
+
+The launcher does this on every link, so only cheap modules may be imported here.
+"""
+
+import mmap
+import os
+from _collections_abc import Sequence
+
+MAGIC = b"BC\xc0\xde"
+ARCHIVE_MAGIC = b"!<arch>\n"
+THIN_ARCHIVE_MAGIC = b"!<thin>\n"
+# What ends the header of an archive's member.
+_HEADER_END = b"`\n"
+
+STATIC = frozenset({"Bstatic", "static", "dn", "non_shared"})
+DYNAMIC = frozenset({"Bdynamic", "dy", "call_shared"})
+_JOINED = {"L": "-L", "library-path": "-L", "l": "-l", "library": "-l"}
+
+
+def option_name(argument: str) -> str:
+    """`--icf=safe` gives "icf". What is no option gives the empty string."""
+    return argument.lstrip("-").partition("=")[0] if argument.startswith("-") else ""
+
+
+def joined(arguments: Sequence[str]) -> list[str]:
+    """With each library as `-lNAME`, and each folder to search as `-LFOLDER`."""
+    words = []
+    rest = iter(arguments)
+    for argument in rest:
+        name = option_name(argument)
+        if name in _JOINED and not argument.startswith("-L="):
+            value = argument.partition("=")[2] if "=" in argument else next(rest, "")
+            argument = _JOINED[name] + value
+        words.append(argument)
+    return words
+
+
+def library_files(library: str, static: bool) -> list[str]:
+    """The names that `-l` looks for in each folder, in order."""
+    if library.startswith(":"):
+        return [library[1:]]
+    return [f"lib{library}.so", f"lib{library}.a"][static:]
+
+
+def find(words: Sequence[str], directory: str) -> dict[int, str]:
+    """By position among `joined` words, the path of each file that may bring bitcode."""
+    folders = [os.path.join(directory, word[2:]) for word in words if word.startswith("-L")]
+    found = {}
+    static = False
+    for position, word in enumerate(words):
+        paths = []
+        if option_name(word) in STATIC | DYNAMIC:
+            static = option_name(word) in STATIC
+        elif word.startswith("-l"):
+            names = library_files(word[2:], static)
+            paths = [os.path.join(folder, name) for folder in folders for name in names]
+        elif not word.startswith("-") and words[position - 1] != "-o":
+            paths = [os.path.join(directory, word)]
+        path = next(filter(os.path.isfile, paths), None)
+        if path and _may_hold_bitcode(path):
+            found[position] = path
+    return found
+
+
+def _may_hold_bitcode(path: str) -> bool:
+    with open(path, "rb") as file:
+        start = file.read(len(ARCHIVE_MAGIC))
+        if start != ARCHIVE_MAGIC:
+            return start.startswith((MAGIC, THIN_ARCHIVE_MAGIC))
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return content.find(_HEADER_END + MAGIC) >= 0

@@ -1,0 +1,91 @@
+"""The modules that LTO links optimize, as a corpus of their own with links of native objects."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from compiler_opt.clang import lto
+from compiler_opt.clang.lto_options import Unsupported
+from compiler_opt.clang.recipe import Archive, Argument, Member, Object, Recipe, Stored
+from compiler_opt.clang.workshop import Workshop
+from compiler_opt.corpus.corpus import Corpus, Program, load
+from compiler_opt.corpus.description import Description
+from compiler_opt.corpus.link_plan import Plan
+from compiler_opt.corpus.staging import Staging, staged
+from compiler_opt.process.cancellation import CancellationManager
+
+
+def extract(
+    manager: CancellationManager,
+    clang: Path,
+    programs: Sequence[Program],
+    objects: Mapping[str, bytes],
+    path: Path,
+) -> Corpus:
+    """Writes the corpus, which has a program for each of `programs`. Raises `Unsupported`.
+
+    `objects` are those that go into the links, by module name.
+    """
+    with staged(path) as staging:
+        links = [
+            _native_links(manager, clang, program.links, objects, staging) for program in programs
+        ]
+        recipes = tuple(recipe for group in links for recipe in group)
+        names = [name for recipe in recipes for name in recipe.modules]
+        if len(set(names)) < len(names):
+            raise Unsupported("two of its links make files of the same name")
+        if not names:
+            raise Unsupported("it needs none of the build's bitcode")
+        staging.publish(Description(names, False))
+        Plan(recipes).write(path)
+    modules = {module.name: module for module in load(path, links=False).modules}
+    return Corpus(
+        path,
+        tuple(
+            Program(old.name, tuple(modules[m] for each in group for m in each.modules), group)
+            for old, group in zip(programs, links, strict=True)
+        ),
+    )
+
+
+def _native_links(
+    manager: CancellationManager,
+    clang: Path,
+    recipes: Sequence[Recipe],
+    objects: Mapping[str, bytes],
+    staging: Staging,
+) -> tuple[Recipe, ...]:
+    def frozen(item: Member) -> Member:
+        """These modules are not in the new corpus."""
+        if isinstance(item, Object):
+            return Stored(Path(item.module).name, objects[item.module])
+        return item
+
+    def lasting(item: Argument) -> Argument:
+        if isinstance(item, Archive):
+            return Archive(item.name, tuple(map(frozen, item.members)))
+        return frozen(item) if isinstance(item, Object) else item
+
+    native = []
+    with manager.scratch_folder() as folder:
+        workshop = Workshop(manager, clang, objects, folder)
+        for recipe in recipes:
+            words = workshop.words(recipe.arguments)
+            items = dict(zip(words, map(lasting, recipe.arguments), strict=True))
+            with manager.scratch_folder() as parts:
+                command = ["-o", recipe.target, *words]
+                split = lto.split(manager, recipe.linker, command, recipe.directory, parts)
+                for back_end in split.back_ends if split else ():
+                    flags = [*back_end.flags, *["-fthinlto-index="] * (len(back_end.files) > 1)]
+                    staging.add(f"{back_end.name}.cmd", os.fsencode("\0".join([*flags, ""])))
+                    for suffix, file in back_end.files.items():
+                        staging.add(back_end.name + suffix, file.read_bytes())
+            left: Sequence[Argument] = split.arguments[2:] if split else words
+            arguments = tuple(
+                items.get(each, each) if isinstance(each, str) else each for each in left
+            )
+            native.append(dataclasses.replace(recipe, arguments=arguments, without_lto=False))
+            if any(recipe.target in other.libraries for other in recipes):
+                workshop.link(recipe)
+    return tuple(native)

@@ -1,0 +1,72 @@
+"""Decides how a corpus is improved: whole, by a sample of its modules, or in the stages of LTO."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from compiler_opt import atomic
+from compiler_opt.corpus.corpus import Corpus
+from compiler_opt.policy import link_policy
+from compiler_opt.rollout.baseline import MIN_BUILDS, estimated_seconds
+from compiler_opt.rollout.pool import Pool
+from compiler_opt.tune.lto import LtoTuner
+from compiler_opt.tune.stage import Stage
+from compiler_opt.tune.tuner import Tuned, tuned_whole
+
+# Tuning holds a few builds of the program in memory.
+_MAX_BITCODE_BYTES = 2e9
+# Below this, start-up dwarfs the compiles, and leaving modules out saves nothing.
+_SHORTEST_SAMPLED_SECONDS = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Improved:
+    # What was measured: the corpus, or a sample of it.
+    corpus: Corpus
+    # By program: its linked size without the policy, and with it.
+    sizes: Mapping[str, tuple[int, int]]
+    notes: Sequence[str]
+    # By module, where they are native and at hand.
+    baseline_objects: Mapping[str, bytes] = dataclasses.field(default_factory=dict)
+
+
+def may_sample(output: Path) -> bool:
+    """Not once the whole program was tuned: a sample's evidence must not undo that."""
+    return not tuned_whole(output)
+
+
+def improve(
+    pool: Pool, stage: Stage, method: Callable[[Stage], Tuned], sampled: bool = False
+) -> Improved:
+    """Leaves the policy in `stage.output`. `sampled` says that the corpus is a sample already."""
+    modules = stage.corpus.modules
+    needed = MIN_BUILDS * estimated_seconds(modules) / pool.workers
+    hurried = needed > max(stage.budget.remaining(), _SHORTEST_SAMPLED_SECONDS)
+    too_large = sum(module.bitcode_bytes for module in modules) > _MAX_BITCODE_BYTES
+    if sampled or ((hurried or too_large) and may_sample(stage.output)):
+        stage = dataclasses.replace(stage, sampled=True)
+    elif hurried:
+        stage.observer.say(
+            "This run measures the whole program, as the last one did, and may take longer than "
+            f"its budget. Give --time_budget={3 * needed:.0f}."
+        )
+    if not stage.sampled and any(program.uses_lto for program in stage.corpus.programs):
+        return Improved(stage.corpus, *LtoTuner(pool, stage, method).run())
+
+    tuned = method(stage)
+    if any(module.for_lto() is not module for module in tuned.corpus.modules):
+        # Nothing has shown that the policy pays inside this build's links.
+        atomic.write(
+            stage.output / "saved_policy" / link_policy.FILE_NAME, link_policy.render(False)
+        )
+    notes = []
+    if sampled or tuned.corpus is not stage.corpus:
+        notes.append(
+            f"The sizes are those of a sample of {len(tuned.corpus.modules):,} modules, by the "
+            "standard link. The whole program was not measured, and can differ or even grow. "
+            "A larger --time_budget measures it."
+        )
+    names = (program.name for program in tuned.baseline.programs)
+    pairs = zip(tuned.baseline.sizes, tuned.build.sizes, strict=True)
+    objects = {each.module.name: each.object for each in tuned.baseline.compiles}
+    return Improved(tuned.corpus, dict(zip(names, pairs, strict=True)), notes, objects)

@@ -1,0 +1,54 @@
+"""One corpus to improve, in a folder and a share of the time of its own."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+
+from compiler_opt.corpus.corpus import Corpus
+from compiler_opt.rollout.baseline import Baseline
+from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.pool import Pool
+from compiler_opt.rollout.runner import Compiled
+from compiler_opt.rollout.watch import Budget, Observer
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    corpus: Corpus
+    output: Path
+    budget: Budget
+    observer: Observer
+    # Whether the budget must also pay for evaluating the result.
+    then_evaluate: bool = False
+    # Whether only a part of the program is measured, as much as the budget allows.
+    sampled: bool = False
+    # Called with the build of each policy that tuning has saved.
+    on_best: Callable[[Build], None] = lambda build: None
+
+    def baseline(self, pool: Pool) -> Baseline:
+        # A sample that the whole budget could only just learn from would leave none to tune it.
+        share = Budget(self.budget.remaining() / 2) if self.sampled else None
+        return Baseline(pool, self.corpus, share, self.observer)
+
+
+@dataclasses.dataclass(frozen=True)
+class Unscored:
+    """Passes on all but the gains, which are by another measure than the user's."""
+
+    observer: Observer
+    where: str = ""
+
+    def stage(self, name: str) -> None:
+        self.observer.stage(f"{name} {self.where}".rstrip())
+
+    def advance(self, done: int, total: int) -> None:
+        self.observer.advance(done, total)
+
+    def gain(self, fraction: float) -> None:
+        pass
+
+    def failure(self, compiled: Compiled) -> None:
+        self.observer.failure(compiled)
+
+    def say(self, message: str) -> None:
+        self.observer.say(message)
