@@ -48,6 +48,8 @@ def define_clang(command: Command) -> None:
 def define_compiling(command: Command) -> None:
     define_clang(command)
     command.num_workers()
+    text = "Compile on the workers of this Dask scheduler, such as tcp://127.0.0.1:8786."
+    command.define(flags.DEFINE_string, "scheduler", None, text)
     text = "Seconds after which one compile is ended."
     command.define(flags.DEFINE_float, "compilation_timeout", 60, text, lower_bound=0.001)
     command.define(flags.DEFINE_bool, "quiet", True, "With --noquiet, print each compile command.")
@@ -97,6 +99,19 @@ def check_clang(
     return found
 
 
+def _pool(
+    options: flags.FlagValues, manager: CancellationManager, found: toolchain.Toolchain
+) -> Pool:
+    timeout = options.compilation_timeout
+    debugging = Debugging(not options.quiet, options.explicit_temps_dir)
+    if options.scheduler is None:
+        return Pool(manager, found, options.num_workers, timeout, debugging)
+    # Importing Dask takes a third of a second.
+    from compiler_opt.rollout.cluster import ClusterPool
+
+    return ClusterPool(manager, found, options.scheduler, timeout, debugging)
+
+
 @contextlib.contextmanager
 def compiling(
     options: flags.FlagValues, chosen: configuration.Configuration, data_path: Path
@@ -109,11 +124,8 @@ def compiling(
     with CancellationManager() as manager:
         manager.follow_job_control()
         found = check_clang(manager, chosen.tools, data)
-        debugging = Debugging(not options.quiet, options.explicit_temps_dir)
         try:
-            with Pool(
-                manager, found, options.num_workers, options.compilation_timeout, debugging
-            ) as pool:
+            with _pool(options, manager, found) as pool:
                 yield pool, data
         except concurrent.futures.BrokenExecutor:
             raise UserError(

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +61,8 @@ class CancellationManager:
         self._paused_at: float | None = None
         self._paused_seconds = 0.0
         self._closed = threading.Event()
+        # Called with True before Ctrl-Z stops this process, and with False after `fg`.
+        self.on_job_control: list[Callable[[bool], None]] = []
         threading.Thread(target=self._enforce_timeouts, daemon=True).start()
 
     def __enter__(self) -> "CancellationManager":
@@ -102,8 +104,12 @@ class CancellationManager:
 
         def suspend(*_: object) -> None:
             self.pause()
+            for tell in self.on_job_control:
+                tell(True)
             os.kill(os.getpid(), signal.SIGSTOP)
             self.resume()
+            for tell in self.on_job_control:
+                tell(False)
 
         signal.signal(signal.SIGTSTP, suspend)
 

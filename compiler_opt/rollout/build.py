@@ -10,7 +10,7 @@ import numpy as np
 from compiler_opt.clang import image
 from compiler_opt.corpus.corpus import Program
 from compiler_opt.policy import sites
-from compiler_opt.rollout.pool import Pool
+from compiler_opt.rollout.pool import Linker
 from compiler_opt.rollout.runner import Compiled, Decisions
 
 
@@ -24,7 +24,9 @@ class Build:
     layout: image.Layout
 
     @classmethod
-    def link(cls, pool: Pool, compiles: Sequence[Compiled], programs: Sequence[Program]) -> "Build":
+    def link(
+        cls, pool: Linker, compiles: Sequence[Compiled], programs: Sequence[Program]
+    ) -> "Build":
         """Links each program from those of its modules that are among `compiles`."""
         by_name = {compiled.module.name: compiled for compiled in compiles}
         linked = [

@@ -99,15 +99,15 @@ class CompilationRunner:
         self, manager: CancellationManager, toolchain: Toolchain, debugging: Debugging | None = None
     ) -> None:
         self._debugging = debugging or Debugging()
-        self._manager = manager
-        self._toolchain = toolchain
+        self.manager = manager
+        self.toolchain = toolchain
         self._no_decisions = Decisions(np.zeros((0, len(toolchain.features)), np.int32))
 
     def compile(self, job: Job) -> Compiled:
         """A module's failure is an outcome. Only cancellation and an unfit policy raise."""
-        started = self._manager.clock()
+        started = self.manager.clock()
         try:
-            command: list[str | Path] = [*self._toolchain.launcher, self._toolchain.clang]
+            command: list[str | Path] = [*self.toolchain.launcher, self.toolchain.clang]
             command += job.module.arguments()
         except (UserError, OSError) as error:
             return Compiled(job.module, Outcome.FAILED, self._no_decisions, problem=str(error))
@@ -121,14 +121,14 @@ class CompilationRunner:
         except (ProcessFailed, FileNotFoundError) as failure:
             outcome = Outcome.TIMED_OUT if isinstance(failure, TimedOut) else Outcome.FAILED
             problem = f"{failure}\nTo reproduce: {_reproducer(command, dialogue.answers)}"
-            seconds = self._manager.clock() - started
+            seconds = self.manager.clock() - started
             return Compiled(job.module, outcome, self._no_decisions, b"", seconds, problem)
         outcome = Outcome.COMPILED if decisions or not job.policy else Outcome.NO_DECISIONS
-        return Compiled(job.module, outcome, decisions, content, self._manager.clock() - started)
+        return Compiled(job.module, outcome, decisions, content, self.manager.clock() - started)
 
     def _work_folder(self) -> contextlib.AbstractContextManager[Path]:
         if not (parent := self._debugging.keep_in):
-            return self._manager.scratch_folder()
+            return self.manager.scratch_folder()
         parent.mkdir(parents=True, exist_ok=True)
         return contextlib.nullcontext(Path(tempfile.mkdtemp(dir=parent.absolute())))
 
@@ -136,17 +136,17 @@ class CompilationRunner:
         self, job: Job, command: list[str | Path], folder: Path, dialogue: backends.Dialogue
     ) -> Decisions:
         if job.policy is None:
-            self._manager.run(command)
+            self.manager.run(command)
             return self._no_decisions
         remark_file = folder / "remarks.yaml"
         if Record.SYMBOLS in job.record:
             command += remarks.flags(remark_file, cc1="-cc1" in command)
         wanted = (Record.FEATURES in job.record, Record.DEFAULTS in job.record)
-        timeout = min(job.timeout, self._manager.timeout)
+        timeout = min(job.timeout, self.manager.timeout)
         request = backends.Request(
             command, folder, timeout, job.max_decisions, job.policy, job.overrides, *wanted
         )
-        backends.run(self._manager, self._toolchain, request, dialogue)
+        backends.run(self.manager, self.toolchain, request, dialogue)
         if not dialogue.answers:
             return self._no_decisions
 
