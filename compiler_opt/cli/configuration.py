@@ -32,6 +32,7 @@ _SECTIONS = {
         settings.CloningSettings,
         settings.PpoSettings,
         settings.TrainingSettings,
+        settings.EvolutionSettings,
     )
 }
 _TOOL_MACROS = {"clang_path": "clang", "llvm_size_path": "llvm_size", "launcher_path": "launcher"}
@@ -172,6 +173,8 @@ def _fits(value: Any, hint: Any) -> bool:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is typing.Annotated:
         return _fits(value, arguments[0]) and arguments[1].holds(value)
+    if origin is typing.Literal:
+        return value in arguments
     if origin in (types.UnionType, typing.Union):
         return any(_fits(value, argument) for argument in arguments)
     if isinstance(value, tuple):

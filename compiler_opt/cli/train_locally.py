@@ -1,15 +1,12 @@
 """Trains a policy that makes the programs of a corpus link smaller. Repeat it to resume."""
 
-from pathlib import Path
-
 from absl import flags
 
 from compiler_opt import atomic
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
-from compiler_opt.cli.evaluate import change
+from compiler_opt.cli.summary import print_standing
 from compiler_opt.cli.terminal import Terminal
-from compiler_opt.learn.standing import Standing
 from compiler_opt.rollout.baseline import Baseline
 
 
@@ -38,20 +35,4 @@ def _run(options: flags.FlagValues) -> None:
                 pool, options.root_dir, chosen.learning, options.seed, budget, terminal
             )
             standing = trainer.run(baseline)
-    _print_standing(standing, options.root_dir / "saved_policy")
-
-
-def _print_standing(standing: Standing, folder: Path) -> None:
-    subject = "Linked size of the sampled modules" if standing.sampled else "Linked size"
-    print(f"{subject} with the heuristic -> with the policy:")
-    for program in standing.programs:
-        print(f"  {program.name}: {change(program.baseline_bytes, program.policy_bytes)}")
-        if program.held_out_modules:
-            sizes = change(program.held_out_baseline_bytes, program.held_out_policy_bytes)
-            print(f"    {program.held_out_modules} held-out modules, linked alone: {sizes}")
-    if not any(program.held_out_modules for program in standing.programs):
-        print("No module was held out, so this says nothing about other code.")
-    if standing.is_start:
-        print(f"Training found nothing better, so {folder} is {standing.is_start}.")
-    else:
-        print(f"{folder} is the best policy found.")
+    print_standing(standing, options.root_dir / "saved_policy")

@@ -9,8 +9,10 @@ from typing import Any
 from compiler_opt.errors import UserError
 
 _IMPORT_ROOTS = ("compiler_opt", "tf_agents", "gin", "tensorflow", "__gin__")
-# Upstream ships a vocabulary there. Here it exists only after generate_vocab.
-_SHIPPED_VOCABULARY = "compiler_opt/rl/inlining/vocab"
+# Upstream's files name a vocabulary there. Here it exists only after generate_vocab.
+_SHIPPED_VOCABULARY = ("compiler_opt/rl/inlining/vocab", "compiler_opt/inlining/vocab")
+# Upstream's usual noise, 0.5, becomes a share of flipped sites that works here.
+_FLIP_SHARE_PER_PRECISION = 0.07
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,12 +59,26 @@ def _vocabulary(folder: Any) -> dict[str, Any]:
     return {"NetworkSettings.quantile_file_dir": None if absent else folder}
 
 
+def _noise(precision: Any) -> dict[str, Any]:
+    number = isinstance(precision, int | float)
+    share = min(max(precision * _FLIP_SHARE_PER_PRECISION, 0.001), 0.5) if number else None
+    return {"EvolutionSettings.flip_share": share if number and precision > 0 else precision}
+
+
+def _optimizer(kind: Any) -> dict[str, Any]:
+    name = kind.name.lower() if isinstance(kind, Reference) else kind
+    return {"EvolutionSettings.optimizer": name}
+
+
 _ONE_STEP = "Credit is measured per decision, so there is no critic and no return to estimate."
 _RAMPS = "Features are encoded as ramps between the vocabulary's quantiles. Set it to False."
 _NO_IR2VEC = _only("IR2Vec embeddings are not supported. Set it to None.", None)
 _SUMMARIES = _NoEffect("TensorBoard gets one point per round")
 _NO_RND = _NoEffect("random network distillation is off")
 _ADAM = _only("Use @tf.train.AdamOptimizer().", Reference("AdamOptimizer"), Reference("Adam"))
+_WORKER_MANAGER = _only(
+    "For a cluster, give --scheduler: see docs/cluster.md.", Reference("LocalWorkerPoolManager")
+)
 _NETWORK: dict[str, _Rule] = {
     "fc_layer_params": "NetworkSettings.layers",
     "dropout_layer_params": "NetworkSettings.dropout",
@@ -114,7 +130,7 @@ _CONFIGURABLES: dict[str, dict[str, _Rule]] = {
         "evaluation_logging_interval": _SUMMARIES,
         "use_random_network_distillation": _only("Untried sites are explored first anyway.", False),
         "dump_best_trajectory": _only("Use compiler-opt tune to keep the best decisions.", False),
-        "worker_manager_class": _only("Use --num_workers.", Reference("LocalWorkerPoolManager")),
+        "worker_manager_class": _WORKER_MANAGER,
     },
     "inlining.config.get_observation_processing_layer_creator": {
         "quantile_file_dir": _vocabulary,
@@ -179,6 +195,49 @@ _CONFIGURABLES: dict[str, dict[str, _Rule]] = {
         ),
         _NO_RND,
     ),
+    "es_trainer_lib.train": {
+        "worker_class": _only("Only @InliningWorker is supported.", Reference("InliningWorker")),
+        "worker_manager_class": _WORKER_MANAGER,
+        "additional_compilation_flags": "FlagEdits.add",
+        "delete_compilation_flags": "FlagEdits.delete",
+        "replace_compilation_flags": lambda edits: {"FlagEdits.replace": edits or {}},
+        "gradient_ascent_optimizer_type": _optimizer,
+        **{name: f"EvolutionSettings.{name}" for name in ("beta1", "beta2", "momentum")},
+        "perturbation_scale_epsilon": _NoEffect("the noise is scaled by the decisions it flips"),
+    },
+    "inlining_worker.InliningWorker": {
+        **_TOOLS,
+        "thread_count": _NoEffect("--num_workers sets the parallel compiles"),
+    },
+    "policy_utils.create_actor_policy": {
+        "actor_network_ctor": _only(
+            "Use @actor_distribution_network.ActorDistributionNetwork.",
+            Reference("ActorDistributionNetwork"),
+        ),
+        "greedy": _NoEffect("policies are always greedy"),
+    },
+    "blackbox_learner.BlackboxLearnerConfig": {
+        "total_steps": "EvolutionSettings.steps",
+        "total_num_perturbations": "EvolutionSettings.pairs",
+        "fvalues_normalization": "EvolutionSettings.normalize_rewards",
+        "num_top_directions": "EvolutionSettings.top_pairs",
+        "precision_parameter": _noise,
+        "step_size": "EvolutionSettings.step_size",
+        "save_best_policy": _NoEffect("saved_policy is always the best policy"),
+        "blackbox_optimizer": _only("Use Algorithm.MONTE_CARLO.", Reference("MONTE_CARLO")),
+        "estimator_type": _only("Use EstimatorType.ANTITHETIC.", Reference("ANTITHETIC")),
+        "hyperparameters_update_method": _only(
+            "Use UpdateMethod.NO_METHOD.", Reference("NO_METHOD")
+        ),
+        "evaluator": _only(
+            "Use @blackbox_evaluator.SamplingBlackboxEvaluator.",
+            Reference("SamplingBlackboxEvaluator"),
+        ),
+    },
+    "blackbox_evaluator.SamplingBlackboxEvaluator": {
+        "total_num_perturbations": _NoEffect("BlackboxLearnerConfig sets the perturbations"),
+        "num_ir_repeats_within_worker": "EvolutionSettings.modules_per_pair",
+    },
     "trainer.Trainer": {
         "checkpoint_interval": _NoEffect("every round ends with a checkpoint"),
         **dict.fromkeys(

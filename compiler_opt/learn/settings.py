@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import typing
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +19,7 @@ Count = Annotated[int, Range(0)]
 Positive = Annotated[int, Range(1)]
 Amount = Annotated[float, Range(0)]
 Share = Annotated[float, Range(0, 1)]
+Decay = Annotated[float, Range(0, 0.99999)]
 
 
 def describe(hint: Any) -> str:
@@ -28,6 +29,8 @@ def describe(hint: Any) -> str:
         limits = arguments[1]
         upper = f" to {limits.high}" if limits.high < math.inf else " up"
         return f"{describe(arguments[0])} from {limits.low}{upper}"
+    if origin is Literal:
+        return " or ".join(map(repr, arguments))
     if type(None) in arguments:
         return f"{describe(arguments[0])}, or None"
     if arguments:
@@ -119,8 +122,36 @@ class TrainingSettings:
 
 
 @dataclasses.dataclass(frozen=True)
+class EvolutionSettings:
+    """`es_trainer`. Its warm start is `TrainingSettings.warmstart_policy_dir`."""
+
+    # Steps to take in all. None runs until the time budget is spent.
+    steps: Count | None = None
+    # Antithetic pairs of perturbations per step.
+    pairs: Positive = 20
+    # Modules that each pair compiles and links. None takes a whole program.
+    modules_per_pair: Positive | None = 4
+    # The directions to search in.
+    dimensions: Positive = 21
+    # The share of the distinct call sites that a perturbation decides otherwise. It sets the noise.
+    flip_share: Annotated[float, Range(0.001, 0.5)] = 0.035
+    # In standard deviations of that noise.
+    step_size: Annotated[float, Range(0, 100)] = 0.7
+    # Whether a step ignores the scale of its rewards.
+    normalize_rewards: bool = True
+    # If not 0, only this many pairs count: those whose two rewards differ most.
+    top_pairs: Count = 0
+    optimizer: Literal["adam", "momentum"] = "adam"
+    # Adam's decay rates, and the other optimizer's.
+    beta1: Decay = 0.6
+    beta2: Decay = 0.999
+    momentum: Decay = 0.5
+
+
+@dataclasses.dataclass(frozen=True)
 class Settings:
     network: NetworkSettings = NetworkSettings()
     cloning: CloningSettings = CloningSettings()
     ppo: PpoSettings = PpoSettings()
     training: TrainingSettings = TrainingSettings()
+    evolution: EvolutionSettings = EvolutionSettings()

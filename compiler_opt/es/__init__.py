@@ -1,0 +1,1 @@
+"""ml-compiler-opt's script path and gin files for evolution strategies."""

@@ -1,0 +1,42 @@
+"""What a trainer starts from, when there is no checkpoint."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from compiler_opt.learn.settings import NetworkSettings, Settings
+from compiler_opt.policy import directory
+from compiler_opt.policy.network import Network
+from compiler_opt.rollout.watch import Observer
+
+
+def network_or_answers(
+    settings: Settings,
+    names: Sequence[str],
+    sites: np.ndarray,
+    heuristic_answers: np.ndarray,
+    observer: Observer,
+) -> Network | np.ndarray:
+    """The warm start's network if it fits the settings, else the answers at `sites` to clone."""
+    if not settings.training.warmstart_policy_dir:
+        return heuristic_answers
+    folder = Path(settings.training.warmstart_policy_dir).expanduser()
+    advise = directory.load(folder).advisor(list(names))
+    network = directory.load_network(folder)
+    if network and settings.network.layers in (None, network.layers):
+        if _shapes_a_network(settings.network):
+            observer.say("The warm start keeps its own features and vocabulary.")
+        return network
+    return np.array([advise(site.tobytes()) for site in sites.astype(np.int64)])
+
+
+def announce_resuming(rounds: str, settings: Settings, observer: Observer) -> None:
+    observer.say(f"Resuming after {rounds}.")
+    if settings.training.warmstart_policy_dir or _shapes_a_network(settings.network):
+        observer.say("The checkpoint's network goes on, in place of a new start.")
+
+
+def _shapes_a_network(chosen: NetworkSettings) -> bool:
+    """Whether there are settings that only a new network could follow."""
+    return chosen != NetworkSettings(dropout=chosen.dropout)
