@@ -3,12 +3,13 @@
 import collections
 import dataclasses
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from compiler_opt.corpus.corpus import Program
-from compiler_opt.learn import labels
+from compiler_opt.learn import labels, lesson
 from compiler_opt.learn.labels import Labels
 from compiler_opt.learn.settings import TrainingSettings
 from compiler_opt.learn.standing import ProgramResult
@@ -17,9 +18,10 @@ from compiler_opt.policy.protocol import Heuristic, Policy
 from compiler_opt.policy.sites import Grain
 from compiler_opt.process.cancellation import ProcessFailed
 from compiler_opt.rollout import trial
+from compiler_opt.rollout.analysts import Filed, Packed
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.explore import Experience, Explorer
+from compiler_opt.rollout.explore import Experience
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Compiled, Job
 from compiler_opt.rollout.trial import FOR_CREDIT, Trial
@@ -27,6 +29,7 @@ from compiler_opt.rollout.watch import Observer
 
 _MIN_MODULES_TO_HOLD_OUT = 10
 _SITE_SAMPLE = 20_000
+_PLANS_AT_ONCE = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,13 +79,17 @@ class Course:
         # The share of the program that recent trials found to save.
         self.recent_yield = 0.01
         self._policy: Policy = Heuristic()
-        self._trials: collections.deque[Trial] = collections.deque()
-        self._explorer: Explorer | None = None
+        self._trials: collections.deque[tuple[Trial, Callable[[], lesson.Lesson]]] = (
+            collections.deque()
+        )
+        self._planner: lesson.Planner | None = None
         self._adopt(baseline)
         self.baseline = self.sizes
         self.broken = False
         # Roughly seconds per build, but without a clock, so that a seeded run repeats.
         self.cost = 0.015 * len(baseline) + 17e-6 * self.sizes.whole + 15e-5 * len(self._base.keys)
+        sizes = [compiled.module.bitcode_bytes for compiled in baseline]
+        self.cost_of_largest = self.cost * max(sizes) / sum(sizes)
 
     @property
     def gain(self) -> float:
@@ -92,9 +99,14 @@ class Course:
     def seconds_per_build(self) -> float:
         return sum(compiled.seconds for compiled in self._compiles)
 
+    def core_seconds_alone(self, workers: int) -> float:
+        """What a build takes from `workers` that have nothing else to do while it lasts."""
+        slowest = max(compiled.seconds for compiled in self._compiles)
+        return max(self.seconds_per_build, workers * slowest)
+
     @property
     def seconds_pending(self) -> float:
-        return sum(each.seconds_left for each in self._trials)
+        return sum(each.seconds_left for each, _ in self._trials)
 
     @property
     def exploring(self) -> bool:
@@ -125,8 +137,11 @@ class Course:
         sample = self._rng.permutation(rows)[:_SITE_SAMPLE]
         return self._base.features(sample), len(rows) / max(len(sample), 1)
 
-    def measure(self, network: Network) -> None:
-        """Builds the program under `network`. Later trials start from that build."""
+    def measure(self, network: Network, meanwhile: int = 0) -> None:
+        """Builds the program under `network`. Later trials start from that build.
+
+        `meanwhile` trials of the last build keep the workers busy until this one is linked.
+        """
         names = self._pool.toolchain.features
         # Clang is deterministic: where every answer stays, so does the object.
         stale = [
@@ -136,7 +151,8 @@ class Course:
         ]
         jobs = [Job(self._compiles[index].module, network, record=FOR_CREDIT) for index in stale]
         futures = self._pool.submit(jobs)
-        self.collect()
+        self.explore(meanwhile)
+        self.collect(leave=meanwhile)
         compiles = list(self._compiles)
         self.broken = False
         for index, future in zip(stale, futures, strict=True):
@@ -153,7 +169,7 @@ class Course:
             self.broken = True  # As when the image outgrew its memory region.
             return
         self._previous = previous
-        self._policy, self._explorer = network, None
+        self._policy, self._planner = network, None
         self.trials_since_measure = 0
         self.labels = self.labels.scaled(self._settings.label_decay)
         self.experience.age(0.7)
@@ -162,13 +178,48 @@ class Course:
         """Starts `count` trials in the background."""
         if not len(self._base.keys):
             return
-        for _ in range(count):
-            if self._explorer is None:
-                margins = self._margins if isinstance(self._policy, Network) else None
-                self._explorer = Explorer(self._base, self.experience, margins)
-            flips = self._explorer.plan(self._rng)
-            self._trials.append(Trial(self._pool, self._base, Deployed(self._policy), flips))
+        analysts = self._pool.analysts.needed_for(self._pool.workers)
+        for plan in self._plan_aside(count, analysts) if analysts else self._plan(count):
+            started = Trial(self._pool, self._base, Deployed(self._policy), [plan.whole])
+            self._trials.append((started, self._lesson_of(started, plan, aside=analysts > 0)))
             self.trials_since_measure += 1
+
+    def _plan(self, count: int) -> Iterator[lesson.Plan]:
+        for _ in range(count):
+            if self._planner is None:
+                self._planner = lesson.Planner(self._base, self._policy, self.experience)
+            yield lesson.Plan.of(self._planner.plan(self._rng))
+
+    def _plan_aside(self, count: int, analysts: int) -> Iterator[lesson.Plan]:
+        """In waves, so that trials start early and each wave knows what the last one tries."""
+        while count:
+            wave = min(count, analysts * _PLANS_AT_ONCE)
+            count -= wave
+            shares = min(wave, analysts)
+            common = (lesson.plan, self._filed, self._policy, Packed(self.experience))
+            futures = [
+                self._pool.analysts.submit(
+                    *common, (share, shares), len(range(share, wave, shares)), rng
+                )
+                for share, rng in enumerate(self._rng.spawn(shares))
+            ]
+            for future in futures:
+                plans, tried = future.result()
+                for identity, tries in tried.items():
+                    self.experience.tries[identity] = self.experience.tries.get(identity, 0) + tries
+                yield from plans
+
+    def _lesson_of(
+        self, started: Trial, plan: lesson.Plan, aside: bool
+    ) -> Callable[[], lesson.Lesson]:
+        base = self._filed
+
+        def arguments() -> tuple[Any, ...]:
+            return base, plan.flips, started.take_results(), self._settings.credit_cap
+
+        if aside:
+            return self._pool.analysts.submit_when_ready(lesson.draw, arguments).result
+        return lambda: lesson.draw(self._pool, *arguments())
 
     def review(self) -> None:
         """Labels the decisions that the last update changed: the two builds are a free trial."""
@@ -179,20 +230,22 @@ class Course:
             names = self._base.names
             old = [policy.margins(names, c.decisions.features) > 0 for c in self._base.compiles]
             changed = np.concatenate(old) != self._base.column("inlined")
-            self._learn(before, self._base, trial.compare(before, self._base, changed))
+            findings = trial.compare(before, self._base, changed)
+            self._learn(
+                labels.from_findings(before, self._base, findings, self._settings.credit_cap)
+            )
 
     def collect(self, leave: int = 0) -> None:
         """Waits for the trials, but for the last `leave`, and keeps what they found."""
+        found = []
         while len(self._trials) > leave:
-            finished = self._trials.popleft()
-            build, findings = finished.finish()
-            savings = [credit.saved for credit in finished.credits(build, findings)]
-            for flip, saved in zip(finished.flips, savings, strict=True):
-                self.experience.record(flip, saved)
-            found = sum(saved for saved in savings if saved > 0) / self.baseline.whole
-            self.recent_yield += 0.5 * (found - self.recent_yield)
-            self._learn(finished.base, build, findings)
-            del finished, build  # Not held while the next trial is awaited.
+            drawn = self._trials.popleft()[1]()
+            self.experience.saved += drawn.experience.saved
+            self.experience.functions += drawn.experience.functions
+            self.recent_yield += 0.5 * (drawn.bytes_saved / self.baseline.whole - self.recent_yield)
+            found.append(drawn.labels)
+        if found:
+            self._learn(*found)
 
     def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
         return self.labels.to_arrays(prefix) | self.experience.to_arrays(prefix)
@@ -202,21 +255,17 @@ class Course:
             self.labels = Labels.from_arrays(arrays, prefix)
             self.experience.restore(arrays, prefix)
 
-    def _margins(self, features: np.ndarray) -> np.ndarray:
-        assert isinstance(self._policy, Network)
-        return self._policy.margins(self._base.names, features)
-
     def _adopt(self, compiles: Sequence[Compiled]) -> None:
         seen = [compiled for compiled in compiles if compiled.module.name not in self.held_out]
         unseen = [compiled for compiled in compiles if compiled.module.name in self.held_out]
         self._base = Build.link(self._pool, seen, [self._program])
+        self._filed = Filed(self._base, self._pool.manager.scratch)
         self._compiles = compiles
         if unseen:
             self.sizes = Sizes(self._pool.link(compiles).size, self._pool.link(unseen).size)
         else:
             self.sizes = Sizes(self._base.size, 0)
 
-    def _learn(self, before: Build, after: Build, findings: Sequence[trial.Finding]) -> None:
-        new = labels.from_findings(before, after, findings, self._settings.credit_cap)
-        self.fresh = self.fresh.updated(new)
-        self.labels = self.labels.updated(new)[-self._settings.max_labels :]
+    def _learn(self, *new: Labels) -> None:
+        self.fresh = self.fresh.updated(*new)[-self._settings.max_labels :]
+        self.labels = self.labels.updated(*new)[-self._settings.max_labels :]

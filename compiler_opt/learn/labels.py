@@ -42,9 +42,16 @@ class Labels:
     def scaled(self, factor: float | np.ndarray) -> "Labels":
         return dataclasses.replace(self, weight=self.weight * factor)
 
-    def updated(self, newer: "Labels") -> "Labels":
+    def updated(self, *newer: "Labels") -> "Labels":
         """A new measurement replaces the old, so that a site does not gain weight by retesting."""
-        return Labels.join([self[~np.isin(self.identity, newer.identity)], newer])
+        parts = [self, *newer]
+        ages = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        identities = np.concatenate([part.identity for part in parts])
+        distinct, group = np.unique(identities, return_inverse=True)
+        newest = np.zeros(len(distinct), ages.dtype)
+        np.maximum.at(newest, group, ages)
+        kept = np.split(ages == newest[group], np.cumsum([len(part) for part in parts[:-1]]))
+        return Labels.join([part[rows] for part, rows in zip(parts, kept, strict=False)])
 
     def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
         return {prefix + name: column for name, column in vars(self).items()}

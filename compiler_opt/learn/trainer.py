@@ -69,7 +69,7 @@ class Trainer:
             self._start(baseline)
             schedule = Schedule(self.courses, self._trials_per_round())
             while rounds is None or self._state.round < rounds:
-                turns = schedule.next_round(self._spare_compile_seconds())
+                turns = schedule.next_round(self._spare_compile_seconds(), self._workers)
                 if not any(turn.trials for turn in turns) or stop(self):
                     break
                 self._take(turns, self._agents.network())
@@ -153,8 +153,8 @@ class Trainer:
     def _take(self, turns: Sequence[Turn], network: Network) -> None:
         def begin(turn: Turn) -> None:
             if turn.measure:
-                turn.course.measure(network)
-            turn.course.explore(turn.trials)
+                turn.course.measure(network, meanwhile=turn.early)
+            turn.course.explore(turn.trials - turn.measure * turn.early)
             turn.course.review()
 
         list(self._threads.map(begin, sorted(turns, key=lambda turn: -turn.course.cost)))
@@ -164,8 +164,8 @@ class Trainer:
         self._curves.add(self._state.round, gains)
         if all(turn.measure for turn in turns):
             self._consider(network)
-        # Each program's last trial is left compiling, so that clang works during the update.
-        list(self._threads.map(lambda turn: turn.course.collect(turn.trials > 1), turns))
+        # Each program's last trials are left compiling, so that clang works during the update.
+        list(self._threads.map(lambda turn: turn.course.collect(turn.late), turns))
 
     def _consider(self, network: Network) -> None:
         standing = Standing(
@@ -214,5 +214,12 @@ class Trainer:
     def _spare_compile_seconds(self) -> float:
         """Core seconds left for exploring, after the last update, measure and export."""
         seconds = self._budget.remaining() - 2 * self._learning_seconds - export.SECONDS
-        last_measure = sum(course.seconds_per_build for course in self.courses)
-        return seconds * self._pool.workers - _SAFETY * last_measure
+        last_measure = max(
+            sum(course.seconds_per_build for course in self.courses),
+            *(course.core_seconds_alone(self._workers) for course in self.courses),
+        )
+        return seconds * self._workers - _SAFETY * last_measure
+
+    @property
+    def _workers(self) -> int:
+        return self._pool.analysts.can_feed(self._pool.workers)

@@ -16,11 +16,15 @@ from typing import Any, Generic, TypeVar
 
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.rollout.crew import Crew
+from compiler_opt.rollout.linker import Linker
+from compiler_opt.rollout.runner import CompilationRunner
 
 T = TypeVar("T")
 
 # Below this many workers, the command's own process keeps up with ease.
 _WORKERS_PER_ANALYST = 16
+# Planning, linking and crediting a trial takes about this much less than compiling it.
+_MOST_WORKERS_PER_ANALYST = 32
 _FILES_IN_MEMORY = 4
 
 
@@ -55,15 +59,27 @@ def _read(path: Path) -> Filed[Any]:
         return Filed(pickle.load(stream), path.parent)
 
 
+def _with_linker(runner: CompilationRunner, function: Callable[..., T], *arguments: Any) -> T:
+    return function(Linker(runner.manager, runner.toolchain), *arguments)
+
+
 class Analysts:
     def __init__(self, scratch: Path, toolchain: Toolchain) -> None:
+        # Whether to use one however few the workers are.
+        self.always = False
         self._most = max(1, len(os.sched_getaffinity(0)) - 1)
         self._crew = Crew(scratch, toolchain, self._most, math.inf)
         self._couriers = concurrent.futures.ThreadPoolExecutor(2 * self._most)
-        self.submit = self._crew.submit
+
+    def can_feed(self, workers: int) -> int:
+        return min(workers, _MOST_WORKERS_PER_ANALYST * self._most)
 
     def needed_for(self, workers: int) -> int:
-        return min(self._most, workers // _WORKERS_PER_ANALYST)
+        return min(self._most, max(self.always, workers // _WORKERS_PER_ANALYST))
+
+    def submit(self, function: Callable[..., T], *arguments: Any) -> concurrent.futures.Future[T]:
+        """Calls `function` with a `Linker`, then `arguments`."""
+        return self._crew.submit(_with_linker, function, *arguments)
 
     def submit_when_ready(
         self, function: Callable[..., T], await_arguments: Callable[[], tuple[Any, ...]]

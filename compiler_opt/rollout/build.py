@@ -10,7 +10,7 @@ import numpy as np
 from compiler_opt.clang import image
 from compiler_opt.corpus.corpus import Program
 from compiler_opt.policy import sites
-from compiler_opt.rollout.pool import Linker
+from compiler_opt.rollout.linker import Linker
 from compiler_opt.rollout.runner import Compiled, Decisions
 
 
@@ -74,6 +74,20 @@ class Build:
         return np.concatenate(
             [sites.keys(self.names, compiled.decisions.features) for compiled in self.compiles]
         )
+
+    @functools.cached_property
+    def _distinct_keys(self) -> tuple[np.ndarray, np.ndarray]:
+        distinct, places = np.unique(self.keys, return_inverse=True)
+        return distinct, places.astype(np.int32).reshape(self.keys.shape)
+
+    def has_key(self, wanted: np.ndarray) -> np.ndarray:
+        """`np.isin(self.keys, wanted)`, without sorting all keys again for every trial."""
+        distinct, places = self._distinct_keys
+        found = np.zeros(len(distinct), bool)
+        nearest = np.searchsorted(distinct, wanted)
+        inside = nearest < len(distinct)
+        found[nearest[inside][distinct[nearest[inside]] == wanted[inside]]] = True
+        return found[places]
 
     def by_module(self, values: np.ndarray) -> list[np.ndarray]:
         return np.split(values, self._starts[1:-1])

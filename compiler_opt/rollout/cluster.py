@@ -98,8 +98,7 @@ class ClusterPool(Pool):
         if not address:
             raise UserError("--scheduler is empty. Give an address, such as tcp://127.0.0.1:8786.")
         super().__init__(manager, toolchain, 1, timeout)
-        # What went to the workers, for those who measure.
-        self.bytes_sent = 0
+        self.bytes_sent = self.bytes_received = 0
         self._address = address
         self._warn = warn
         self._name = f"compiler-opt-{uuid.uuid4().hex}"
@@ -317,12 +316,20 @@ class ClusterPool(Pool):
                 task.release()
 
         while True:
-            taken = await self._take(spare)
+            # One that was put back is running already. The others may have been cancelled.
+            taken = [
+                each
+                for each in await self._take(spare)
+                if each.losses or each.future.set_running_or_notify_cancel()
+            ]
+            if not taken:
+                continue
             try:
                 orders = [each.order for each in taken]
                 reply = await deliver(sender.pack(orders))
                 reply = reply or await deliver(parcel.Sender().pack(orders))
                 assert reply
+                self.bytes_received += len(reply)
                 results = pickle.loads(reply)
             except BaseException:
                 self._put_back(taken, worker)

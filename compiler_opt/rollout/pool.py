@@ -5,39 +5,18 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 
-from compiler_opt.clang import link, sizes
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.rollout.analysts import Analysts
 from compiler_opt.rollout.crew import Crew, make_room_for_clang
+from compiler_opt.rollout.linker import Linker
 from compiler_opt.rollout.runner import CompilationRunner, Compiled, Debugging, Job
 from compiler_opt.rollout.watch import Observer
 
 _JOBS_PER_WORKER = 64
 # For a module that was never compiled.
 _BITCODE_BYTES_PER_SECOND = 0.5e6
-
-
-class Linker:
-    """Links and measures on the calling thread."""
-
-    def __init__(self, manager: CancellationManager, toolchain: Toolchain) -> None:
-        self.manager = manager
-        self.toolchain = toolchain
-
-    def link(
-        self, compiles: Sequence[Compiled], recipes: Sequence[link.Recipe] = ()
-    ) -> link.Linked:
-        objects = {compiled.module.name: compiled.object for compiled in compiles}
-        return link.link(self.manager, self.toolchain, objects, recipes)
-
-    def object_sizes(self, compiles: Sequence[Compiled]) -> list[sizes.Size]:
-        with self.manager.scratch_folder() as folder:
-            paths = [folder / f"{number}.o" for number in range(len(compiles))]
-            for path, compiled in zip(paths, compiles, strict=True):
-                path.write_bytes(compiled.object)
-            return sizes.measure(self.manager, self.toolchain, paths)
 
 
 class Pool(Linker):
@@ -54,9 +33,10 @@ class Pool(Linker):
         super().__init__(manager, toolchain)
         # How many compiles run at once. On a cluster this changes, but never to zero.
         self.workers = workers
-        # Compiles that have ended.
+        # Compiles that have ended, and what they took.
         self.finished = 0
-        self._seconds: dict[str, float] = {}
+        self.seconds = 0.0
+        self._latest_seconds: dict[str, float] = {}
         make_room_for_clang()
         self._crew = Crew(manager.scratch, toolchain, workers, timeout, debugging)
         self.analysts = Analysts(manager.scratch, toolchain)
@@ -77,7 +57,9 @@ class Pool(Linker):
         return [futures[index] for index in range(len(jobs))]
 
     def expected_seconds(self, module: Module) -> float:
-        return self._seconds.get(module.name, module.bitcode_bytes / _BITCODE_BYTES_PER_SECOND)
+        return self._latest_seconds.get(
+            module.name, module.bitcode_bytes / _BITCODE_BYTES_PER_SECOND
+        )
 
     def _start(self, jobs: Sequence[Job]) -> list[Future[Compiled]]:
         return [self._crew.submit(CompilationRunner.compile, job) for job in jobs]
@@ -85,7 +67,8 @@ class Pool(Linker):
     def _note(self, future: Future[Compiled]) -> None:
         self.finished += 1
         if not future.cancelled() and not future.exception():
-            self._seconds[future.result().module.name] = future.result().seconds
+            self.seconds += future.result().seconds
+            self._latest_seconds[future.result().module.name] = future.result().seconds
 
     def results(self, jobs: Sequence[Job], observer: Observer) -> Iterator[Compiled]:
         """Runs the jobs and yields in their order, holding only a few results at a time."""

@@ -11,8 +11,9 @@ from compiler_opt.rollout import credit
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.explore import Flip
+from compiler_opt.rollout.linker import Linker
 from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Record
+from compiler_opt.rollout.runner import Compiled, Record
 
 FOR_CREDIT = Record.FEATURES | Record.SYMBOLS
 # A flip that makes a compile this much slower, or doubles its questions, has blown it up.
@@ -53,9 +54,11 @@ class Trial:
         self._pool = pool
         self._standing = policy.exceptions.sites
         flipped = {key: inline for flip in flips for key, inline in flip.answers.items()}
-        hits = np.isin(base.keys, np.fromiter(flipped, np.int64))
+        hits = base.has_key(np.fromiter(flipped, np.int64))
         # A finer exception would outrank the flip, so it goes.
-        outranking = set(base.keys[np.logical_or.accumulate(hits, axis=1)].tolist())
+        outranking = set()
+        if self._standing:
+            outranking = set(base.keys[np.logical_or.accumulate(hits, axis=1)].tolist())
         kept = {key: inline for key, inline in self._standing.items() if key not in outranking}
         self.policy = policy.with_exceptions(sites=kept | flipped)
         # Only modules that hold a flipped site can come out differently.
@@ -77,38 +80,55 @@ class Trial:
         waiting = (index for index, future in self._futures.items() if not future.done())
         return sum(self.base.compiles[index].seconds for index in waiting)
 
-    def finish(self) -> tuple[Build, list[Finding]]:
-        compiles = list(self.base.compiles)
+    def take_results(self) -> dict[int, Compiled]:
+        """Waits for the compiles, and lets go of them. They go by their index in `base`."""
         results = {index: future.result() for index, future in self._futures.items()}
-        for index, compiled in results.items():
-            # A flip that crashes clang or blows up the compile teaches nothing about that module.
-            if compiled.ok:
-                compiles[index] = compiled
-        try:
-            build = Build.link(self._pool, compiles, self.base.programs)
-        except ProcessFailed:
-            return self.base, []  # As when the image outgrew its memory region.
-        self.complete = all(compiled.ok for compiled in results.values())
-        inlined = build.column("inlined")
-        before = sites.answers(build.keys, self._standing, inlined ^ build.column("overridden"))
-        return build, compare(self.base, build, before != inlined)
+        self._futures = {}
+        return results
+
+    def finish(self) -> tuple[Build, list[Finding]]:
+        results = {index: future.result() for index, future in self._futures.items()}
+        build, findings = conclude(self._pool, self.base, self._standing, results)
+        self.complete = build is not self.base and all(each.ok for each in results.values())
+        return build, findings
 
     def credits(self, build: Build, findings: Sequence[Finding]) -> list[credit.Credit]:
         """What each of the flips saved, given the result of `finish`."""
-        owners = {key: index for index, flip in enumerate(self.flips) for key in flip.answers}
-        callers = build.column("callers")
-        changes: list[tuple[set[int], set[int]]] = [(set(), set()) for _ in self.flips]
-        for finding in findings:
-            for row, keys in zip(
-                finding.rows, build.keys[finding.rows, ::-1].tolist(), strict=True
-            ):
-                if (
-                    owner := next((owners[key] for key in keys if key in owners), None)
-                ) is not None:
-                    changes[owner][0].add(int(callers[row]))
-                    changes[owner][1].add(finding.callee)
-        by_flip = dict(enumerate(credit.Change(*change) for change in changes))
-        return list(_assign(by_flip, self.base, build).values())
+        return credits(self.base, self.flips, build, findings)
+
+
+def conclude(
+    linker: Linker, base: Build, standing: sites.Overrides, results: Mapping[int, Compiled]
+) -> tuple[Build, list[Finding]]:
+    """Links a trial's compiles. `standing` are the exceptions that `base` had."""
+    compiles = list(base.compiles)
+    for index, compiled in results.items():
+        # A flip that crashes clang or blows up the compile teaches nothing about that module.
+        if compiled.ok:
+            compiles[index] = compiled
+    try:
+        build = Build.link(linker, compiles, base.programs)
+    except ProcessFailed:
+        return base, []  # As when the image outgrew its memory region.
+    inlined = build.column("inlined")
+    before = sites.answers(build.keys, standing, inlined ^ build.column("overridden"))
+    return build, compare(base, build, before != inlined)
+
+
+def credits(
+    base: Build, flips: Sequence[Flip], build: Build, findings: Sequence[Finding]
+) -> list[credit.Credit]:
+    """What each of `flips` saved, given the result of `conclude`."""
+    owners = {key: index for index, flip in enumerate(flips) for key in flip.answers}
+    callers = build.column("callers")
+    changes: list[tuple[set[int], set[int]]] = [(set(), set()) for _ in flips]
+    for finding in findings:
+        for row, keys in zip(finding.rows, build.keys[finding.rows, ::-1].tolist(), strict=True):
+            if (owner := next((owners[key] for key in keys if key in owners), None)) is not None:
+                changes[owner][0].add(int(callers[row]))
+                changes[owner][1].add(finding.callee)
+    by_flip = dict(enumerate(credit.Change(*change) for change in changes))
+    return list(_assign(by_flip, base, build).values())
 
 
 def _assign(

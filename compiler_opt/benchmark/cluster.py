@@ -1,0 +1,190 @@
+"""What a Dask cluster costs beside the local pool, and how many workers one trainer can feed."""
+
+import contextlib
+import dataclasses
+import math
+import subprocess
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import psutil
+
+from compiler_opt.benchmark import tables
+from compiler_opt.benchmark.workbench import Workbench
+from compiler_opt.cli.terminal import Terminal
+from compiler_opt.corpus import corpus
+from compiler_opt.errors import UserError
+from compiler_opt.policy.protocol import Heuristic
+from compiler_opt.rollout.baseline import Baseline
+from compiler_opt.rollout.cluster import ClusterPool
+from compiler_opt.rollout.loopback import Loopback
+from compiler_opt.rollout.pool import Pool
+from compiler_opt.rollout.runner import Job
+from compiler_opt.rollout.trial import FOR_CREDIT
+
+_COMPILE_SECONDS = 600
+_TARGET_WORKERS = 200
+_TURNS = 3
+
+
+def cluster(
+    bench: Workbench, small: str = "leveldb", large: str = "protobuf", builds: int = 3
+) -> Iterator[str]:
+    """Short compiles show Dask's overhead, and a large program the trainer's costs."""
+    speed = bench.result(f"cluster-throughput-{small}", _throughput, bench, small, builds)
+    killed = bench.result(f"cluster-killed-worker-{small}", _killed_worker, bench, small)
+    rows = [
+        ["Compiles per second, local pool", f"{speed['local']:.1f}"],
+        ["Compiles per second, cluster", f"{speed['cluster']:.1f}"],
+        ["Cluster, % of local", f"{100 * speed['cluster'] / speed['local']:.0f}"],
+        ["Training ends well although a worker is killed; % smaller", f"{killed:.2f}"],
+    ]
+    title = f"{small} on a Dask cluster on loopback, on the same {bench.cores} cores"
+    yield tables.markdown(title, ["Measure", "Result"], rows)
+
+    costs = Costs(**bench.result(f"cluster-costs-{large}", _costs, bench, large, builds))
+    rows = [
+        ["Compiling one trial, s", f"{costs.compiling:.1f}"],
+        ["Trainer's process, CPU ms per trial", f"{1e3 * costs.trainer:.0f}"],
+        ["The same, per compile", f"{1e3 * costs.trainer / costs.compiles:.2f}"],
+        ["Trainer's process, CPU s per round", f"{costs.per_round:.1f}"],
+        ["Scheduler, CPU ms per trial", f"{1e3 * costs.scheduler:.0f}"],
+        ["Analysts and their links, CPU ms per trial", f"{1e3 * costs.analysts:.0f}"],
+        [f"Trials per round with {_TARGET_WORKERS} workers", f"{costs.trials_per_round}"],
+        ["Workers that the trainer's process can feed", f"{costs.fed_by_trainer:.0f}"],
+        ["Workers that the scheduler can feed", f"{costs.compiling / costs.scheduler:.0f}"],
+        ["Workers that each analyst's core can feed", f"{costs.compiling / costs.analysts:.0f}"],
+        [
+            f"Results from {_TARGET_WORKERS} workers, MB/s",
+            f"{_TARGET_WORKERS * costs.result_bytes / costs.compiling / 1e6:.0f}",
+        ],
+    ]
+    title = f"Costs of training on {large}, and the workers that follow from them"
+    yield tables.markdown(title, ["Measure", "Result"], rows)
+
+
+@dataclasses.dataclass(frozen=True)
+class Costs:
+    """Seconds of CPU per trial, but for `per_round`. All threads of a process count as serial."""
+
+    compiling: float
+    compiles: float
+    result_bytes: float
+    trainer: float
+    scheduler: float
+    analysts: float
+    # A measure, its review and the longest update.
+    per_round: float
+    trials_per_round: int
+
+    @property
+    def fed_by_trainer(self) -> float:
+        return self.compiling / (self.trainer + self.per_round / self.trials_per_round)
+
+
+@contextlib.contextmanager
+def _loopback(bench: Workbench) -> Iterator[tuple[Loopback, ClusterPool]]:
+    with Loopback(bench.manager) as started:
+        started.add_worker(f"--nthreads={bench.cores}")
+        with ClusterPool(bench.manager, bench.toolchain, started.address, _COMPILE_SECONDS) as pool:
+            yield started, pool
+
+
+def _throughput(bench: Workbench, name: str, builds: int) -> dict[str, float]:
+    modules = corpus.load(bench.corpus([name])).modules
+    jobs = [Job(module, Heuristic(), record=FOR_CREDIT) for module in modules]
+
+    def seconds(pool: Pool, count: int) -> float:
+        started = time.monotonic()
+        for future in [future for _ in range(count) for future in pool.submit(jobs)]:
+            if not (compiled := future.result()).ok:
+                raise UserError(f"{compiled.module.name}: {compiled.problem}")
+        return time.monotonic() - started
+
+    with (
+        _loopback(bench) as (_, remote),
+        Pool(bench.manager, bench.toolchain, bench.cores, _COMPILE_SECONDS) as local,
+    ):
+        # The first build starts the processes. Taking turns evens out the machine's moods.
+        turns = [[seconds(p, n) for p in (local, remote)] for n in [1] + [builds] * _TURNS][1:]
+    rates = builds * len(jobs) / np.median(turns, axis=0)
+    return dict(zip(("local", "cluster"), rates.tolist(), strict=True))
+
+
+def _killed_worker(bench: Workbench, name: str) -> float:
+    root = bench.fresh("runs", f"cluster-{name}")
+    with Loopback(bench.manager) as started:
+        victim, _ = (started.add_worker("--nthreads=1", "--no-nanny") for _ in range(2))
+        command = bench.command(
+            "train_locally",
+            f"--data_path={bench.corpus([name])}",
+            f"--root_dir={root}",
+            f"--scheduler={started.address}",
+            "--gin_bindings=TrainingSettings.rounds=2",
+            *bench.compiling_flags(),
+        )
+        with bench.manager.start(command, math.inf, stdout=subprocess.DEVNULL) as training:
+            while training.poll() is None and not (root / "checkpoint.npz").exists():
+                time.sleep(0.1)
+            if training.poll() == 0:
+                raise UserError("training ended before a worker could be killed")
+            victim.kill()
+    before, after = (bench.sizes([name], policy)[name] for policy in (None, root / "saved_policy"))
+    return 100 * (1 - after / before)
+
+
+def _cpu(*processes: psutil.Process, children: bool = False) -> float:
+    return sum(sum(process.cpu_times()[: 4 if children else 2]) for process in processes)
+
+
+def _costs(bench: Workbench, name: str, trials: int) -> dict[str, Any]:
+    """Runs the trainer's own steps as it does for many workers, but on the few that are here."""
+    from compiler_opt.learn import cloning, export, update
+    from compiler_opt.learn.checkpoint import Checkpoint
+    from compiler_opt.learn.course import Course
+    from compiler_opt.learn.schedule import Schedule
+    from compiler_opt.learn.settings import Settings
+
+    settings, rng, names = Settings(), np.random.default_rng(0), bench.toolchain.features
+    us, quiet = psutil.Process(), Terminal("benchmark")
+    with _loopback(bench) as (started, pool), bench.manager.scratch_folder() as folder:
+        pool.analysts.always = True
+        data = corpus.load(bench.corpus([name]))
+        [(program, compiles)] = Baseline(pool, data, None, quiet).programs
+        course = Course(program, pool, compiles, settings.training, rng, quiet)
+        agents = cloning.cloned(names, *course.sites(), settings, rng)
+        anchor = agents.network()
+
+        def learn() -> None:
+            longest = dataclasses.replace(settings.training, cloning_steps_per_label=1e6)
+            chosen = dataclasses.replace(settings, training=longest)
+            update.update(agents, anchor, [course], names, chosen, rng)
+
+        def used() -> np.ndarray:
+            analysts = [c for c in us.children() if "--multiprocessing-fork" in c.cmdline()]
+            scheduler = psutil.Process(started.scheduler.pid)
+            spent = (_cpu(us), _cpu(scheduler), _cpu(*analysts, children=True))
+            return np.array([*spent, pool.finished, pool.bytes_received, pool.seconds])
+
+        def explore(count: int) -> np.ndarray:
+            before = used()
+            course.explore(count)
+            course.collect()
+            return (used() - before) / count
+
+        # Once for what happens only once: analysts start, and TensorFlow traces its graphs.
+        explore(1)
+        learn()
+        trainer, scheduler, analysts, count, result_bytes, compiling = explore(trials).tolist()
+        before_round = _cpu(us)
+        learn()
+        Checkpoint(0, anchor, anchor).advanced(1, anchor, [course]).write(folder, names)
+        course.measure(agents.network())
+        course.review()
+        export.export(agents.network(), folder / "policy", names, course.features(), cache=True)
+        per_round = _cpu(us) - before_round
+    [turn] = Schedule([course], 1).next_round(math.inf, _TARGET_WORKERS)
+    costs = (compiling, count, result_bytes, trainer, scheduler, analysts, per_round, turn.trials)
+    return dataclasses.asdict(Costs(*costs))

@@ -1,0 +1,27 @@
+"""Links and measures compiled modules, on the calling thread."""
+
+from collections.abc import Sequence
+
+from compiler_opt.clang import link, sizes
+from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.process.cancellation import CancellationManager
+from compiler_opt.rollout.runner import Compiled
+
+
+class Linker:
+    def __init__(self, manager: CancellationManager, toolchain: Toolchain) -> None:
+        self.manager = manager
+        self.toolchain = toolchain
+
+    def link(
+        self, compiles: Sequence[Compiled], recipes: Sequence[link.Recipe] = ()
+    ) -> link.Linked:
+        objects = {compiled.module.name: compiled.object for compiled in compiles}
+        return link.link(self.manager, self.toolchain, objects, recipes)
+
+    def object_sizes(self, compiles: Sequence[Compiled]) -> list[sizes.Size]:
+        with self.manager.scratch_folder() as folder:
+            paths = [folder / f"{number}.o" for number in range(len(compiles))]
+            for path, compiled in zip(paths, compiles, strict=True):
+                path.write_bytes(compiled.object)
+            return sizes.measure(self.manager, self.toolchain, paths)
