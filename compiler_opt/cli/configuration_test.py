@@ -82,6 +82,31 @@ PPO = {
         "fc_layer_params=[32,128] initial_intrinsic_reward_scale=1.0 half_decay_steps=10000"
     ),
 }
+EVOLUTION = {
+    "get_observation_processing_layer_creator": "quantile_file_dir='compiler_opt/inlining/vocab/'",
+    "ActorDistributionNetwork": "fc_layer_params=(64,64,64,64) dropout_layer_params=None",
+    "policy_utils.create_actor_policy": (
+        "actor_network_ctor=@actor_distribution_network.ActorDistributionNetwork"
+    ),
+    "InliningWorker": "thread_count=128 clang_path=%clang_path llvm_size_path=%llvm_size_path",
+    "compiler_opt.es.es_trainer_lib.train": (
+        "worker_class=@InliningWorker delete_compilation_flags=('-fprofile-sample-use',) "
+        "replace_compilation_flags=() momentum=0.9 "
+        "gradient_ascent_optimizer_type=%es_trainer_lib.GradientAscentOptimizerType.MOMENTUM "
+        "worker_manager_class=@local_worker_manager.LocalWorkerPoolManager"
+    ),
+    "BlackboxLearnerConfig": (
+        "total_steps=10000 total_num_perturbations=100 fvalues_normalization=True "
+        "num_top_directions=0 precision_parameter=0.5 step_size=0.5 save_best_policy=True "
+        "evaluator=@blackbox_evaluator.SamplingBlackboxEvaluator "
+        "blackbox_optimizer=%blackbox_optimizers.Algorithm.MONTE_CARLO "
+        "estimator_type=%blackbox_optimizers.EstimatorType.ANTITHETIC "
+        "hyperparameters_update_method=%blackbox_optimizers.UpdateMethod.NO_METHOD"
+    ),
+    "blackbox_evaluator.SamplingBlackboxEvaluator": (
+        "total_num_perturbations=100 num_ir_repeats_within_worker=1"
+    ),
+}
 
 
 @pytest.fixture(autouse=True)
@@ -135,11 +160,27 @@ def test_upstreams_ppo_file_takes_effect(corpus_dir):
     assert "% smaller" in finished.stdout and "no effect" in finished.stderr
 
 
-@pytest.mark.parametrize("name", ["common", "ppo_nn_agent", "behavioral_cloning_nn_agent"])
-def test_the_shipped_files_are_found_anywhere_and_hold_the_defaults(name):
-    assert configuration.read([f"{SHIPPED}/{name}.gin"], [], "any") == configuration.read(
-        [], [], "any"
+def test_upstreams_evolution_files_take_effect():
+    chosen = configuration.read(users_copy(EVOLUTION), [], "es_trainer")
+    assert chosen.edits.delete == ("-fprofile-sample-use",)
+    assert chosen.learning.network == settings.NetworkSettings((64,) * 4, None)
+    assert chosen.learning.evolution == settings.EvolutionSettings(
+        10_000, 100, 1, step_size=0.5, optimizer="momentum", momentum=0.9
     )
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *(f"{SHIPPED}/{n}.gin" for n in ("common", "ppo_nn_agent", "behavioral_cloning_nn_agent")),
+        *(
+            f"compiler_opt/es/inlining/gin_configs/{n}.gin"
+            for n in ("inlining", "blackbox_learner")
+        ),
+    ],
+)
+def test_the_shipped_files_are_found_anywhere_and_hold_the_defaults(path):
+    assert configuration.read([path], [], "any") == configuration.read([], [], "any")
 
 
 def test_the_last_binding_wins_under_either_name():
@@ -157,6 +198,9 @@ def test_a_file_saved_on_windows_reads_the_same():
     ("binding", "message"),
     [
         ("PPOAgent.discount_factor=0.9", "discount_factor = 0.9 is not supported.*Set it to 0"),
+        ("train_eval.worker_manager_class=@mine.Cluster", "give --scheduler"),
+        ("BlackboxLearnerConfig.estimator_type=%EstimatorType.FORWARD_FD", "Use .*ANTITHETIC"),
+        ("BlackboxLearnerConfig.precision_parameter=0", "precision_parameter must be a number"),
         ("DqnAgent.gamma=1", "DqnAgent.gamma is not supported"),
         ("train_eval.num_module=3", "Did you mean train_eval.num_modules"),
         ("TrainingSettings.round=3", "TrainingSettings has rounds"),
