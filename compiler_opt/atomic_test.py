@@ -1,7 +1,11 @@
+import subprocess
+import sys
+
 import pytest
 
 from compiler_opt import atomic
 from compiler_opt.errors import UserError
+from compiler_opt.testing.processes import eventually
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
@@ -43,3 +47,24 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
         atomic.exclusive(tmp_path).__enter__()
     with atomic.exclusive(tmp_path):
         pass
+
+
+def test_two_runs_cannot_share_a_file(tmp_path):
+    with atomic.new_file(tmp_path / "file") as partial:
+        partial.write_text("first")
+        with pytest.raises(UserError, match="another run"):
+            atomic.write(tmp_path / "file", "second")
+    assert (tmp_path / "file").read_text() == "first"
+
+
+@pytest.mark.parametrize("kind", ["new_file", "new_directory"])
+def test_a_killed_writer_leaves_nothing(tmp_path, kind):
+    script = f"""
+import os, pathlib
+from compiler_opt import atomic
+with atomic.{kind}(pathlib.Path({str(tmp_path)!r}, "out")) as partial:
+    (partial / "file" if partial.is_dir() else partial).write_text("half")
+    os.kill(os.getpid(), 9)
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -9
+    eventually(lambda: not any(tmp_path.iterdir()))

@@ -3,6 +3,8 @@
 import errno
 import os
 
+_FULL = (errno.ENOSPC, errno.EDQUOT)
+
 
 class UserError(Exception):
     """A problem that the user can fix. The message names the thing, the cause and the next step."""
@@ -11,10 +13,18 @@ class UserError(Exception):
 def explain(error: OSError) -> str:
     """The cause, and for a full disk the next step. A failed write does not say which disk."""
     cause = error.strerror or str(error)
-    if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+    if error.errno not in _FULL:
         return cause
     scratch = os.environ.get("TMPDIR") or "/tmp"
     return (
         f"{cause}\n  Free some space for the output and in {scratch} (TMPDIR moves the scratch "
         "files), then repeat the command."
     )
+
+
+def as_os_error(message: str) -> OSError:
+    """For a failed write that another program or library reports only as text."""
+    for code in _FULL:
+        if os.strerror(code) in message:
+            return OSError(code, os.strerror(code))
+    return OSError(message)

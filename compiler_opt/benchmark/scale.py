@@ -42,7 +42,7 @@ _SOURCE = """
 int Effect(int);
 static volatile int state;
 static int Tiny#(int x) { return x + state; }
-static int Twice#(int x) { return Effect(Effect(x + 1#) + state); }
+static int Twice#(int x) { return Effect(x + 1#) + state; }
 static int Often#(int x) { return Effect(x) * Effect(x + 1#) + Effect(x - state) / Effect(3); }
 int First#(int x) { return Twice#(Tiny#(x)) - Twice#(Tiny#(1#)) + x; }
 int Second#(int x) { return Often#(x) + Often#(Often#(x + 1)); }

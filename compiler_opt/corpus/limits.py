@@ -14,7 +14,7 @@ MAX_LIST_BYTES = 2_000_000_000
 def check_count(modules: int, origin: Path) -> None:
     if modules > MAX_MODULES:
         raise UserError(
-            f"{origin} has {modules:,} modules, and the limit is {MAX_MODULES:,}. Give a part of it."
+            f"{origin} has {modules:,} modules, and the limit is {MAX_MODULES:,}. Give fewer."
         )
 
 

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from compiler_opt import atomic
 from compiler_opt.clang.channel import DECISION, DEFAULT
-from compiler_opt.errors import UserError
+from compiler_opt.errors import UserError, as_os_error
 from compiler_opt.learn.backend import quietly, tf
 
 REWARD = "reward"
@@ -46,7 +46,7 @@ def writer(path: Path) -> Iterator[Callable[[Mapping[str, np.ndarray]], None]]:
             with tf.io.TFRecordWriter(str(partial)) as records:
                 yield lambda columns: records.write(_serialize(columns))
         except tf.errors.OpError as error:
-            raise UserError(f"cannot write {path}: {error.message}") from None
+            raise as_os_error(error.message) from None
 
 
 def _serialize(columns: Mapping[str, np.ndarray]) -> bytes:

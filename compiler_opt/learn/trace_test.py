@@ -39,6 +39,22 @@ def test_a_long_trace_is_sampled_evenly(tmp_path, monkeypatch):
     assert 400 < len(modules) <= 1000 and modules.mean() == pytest.approx(9.5, abs=1)
 
 
+def test_records_of_different_lengths_keep_their_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(trace, "_BATCH_BYTES", 1000)
+    parts = np.split(np.arange(200), [1, 4, 4, 150, 160, 161])
+    with trace.writer(tmp_path / "trace") as append:
+        for part in parts:
+            append({"number": part, "inlining_decision": part % 3 == 0})
+    read = trace.read([str(tmp_path / "trace")])
+    assert read.features[:, 0].tolist() == list(range(200)) and not read.hurried
+    assert (read.decisions == (np.arange(200) % 3 == 0)).all()
+
+
+def test_without_time_only_the_first_record_is_read(trace_file):
+    whole, part = (trace.read([str(trace_file)], seconds) for seconds in (np.inf, 0))
+    assert part.hurried and 0 < len(part.decisions) < len(whole.decisions)
+
+
 @pytest.mark.parametrize(
     ("keep", "message"), [(0, "no decisions"), (5, "cut short"), (-3, "cut short")]
 )

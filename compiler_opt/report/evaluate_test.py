@@ -208,3 +208,19 @@ def test_the_command(corpus_dir, policy_dir, evaluated, tmp_path):
     assert report["policy"] == evaluated[0]["policy"]
     assert f"--policy_path={policy_dir}" in report["build_lines"]["CMake"]
     assert "smaller" in printed and str(tmp_path / "report.html") in printed
+
+
+def test_the_page_of_a_large_corpus_is_short(evaluated):
+    report, _ = evaluated
+    many = {
+        key: [{**report[key][0], "name": f"{key}{n}"} for n in range(30_000)]
+        for key in ("modules", "programs", "sections")
+    }
+    for module in many["modules"][::2]:
+        module["problem"] = "clang exited with status 1"
+    many["sections"][-1]["policy_bytes"] += 10**6
+    history = [{"seconds": n, "gain": n / 1e6} for n in range(1, 30_001)]
+    content = page.render({**report, **many, "history": history})
+    text = Page(content).text
+    assert len(content) < 100_000 and "sections29999" in text
+    assert text.count("all 30,000 are in report.json") == 2 and "3.00% after" in text

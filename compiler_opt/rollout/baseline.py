@@ -124,7 +124,7 @@ class Baseline:
             for compiled in by_name.values()
         ):
             self._observer.say(
-                f"This --time_budget allows a module {self._timeout:.0f} s. A larger one allows more."
+                f"A module has {self._timeout:.0f} s to compile. A larger --time_budget gives more."
             )
         if failures == len(self.corpus.modules):
             raise UserError(f"none of the {failures} modules in {self.corpus.path} compiled")
