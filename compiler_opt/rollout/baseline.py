@@ -100,6 +100,11 @@ class Baseline:
     def sampled(self) -> bool:
         return self.corpus is not self._whole
 
+    @property
+    def share(self) -> float:
+        """The part of all modules that `corpus` has."""
+        return len(self.corpus.modules) / len(self._whole.modules)
+
     @functools.cached_property
     def programs(self) -> list[tuple[Program, list[Compiled]]]:
         """The modules that compile, by program. Programs without decisions are left out."""
