@@ -1,6 +1,8 @@
 """Trains a policy by evolution strategies, from linked sizes alone. Repeat it to resume."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any
 
 from absl import flags
 
@@ -16,7 +18,7 @@ from compiler_opt.rollout.watch import Budget
 # Evolution needs more builds than PPO, so it takes the sample that PPO would in less time.
 _SAMPLE_SHARE = 0.5
 _REGRESSION = "the gradient is a Monte Carlo estimate, not a regression"
-_WITHOUT_EFFECT = {
+_WITHOUT_EFFECT: dict[str, tuple[Callable[..., Any], str]] = {
     "request_deadline": (flags.DEFINE_float, "--compilation_timeout limits a compile"),
     "grad_reg_type": (flags.DEFINE_string, _REGRESSION),
     "grad_reg_alpha": (flags.DEFINE_float, _REGRESSION),

@@ -26,6 +26,8 @@ from compiler_opt.rollout.watch import Budget, Observer
 _SITE_SAMPLE = 40_000
 # Perturbations whose flips are counted to scale the noise.
 _PROBES = 16
+# With a smaller share of its pairs built, a step would be mostly noise.
+_QUORUM = 0.4
 # Measuring a policy takes at most one compile in this many.
 _COMPILES_PER_MEASURED = 4
 # Pairs in flight hold this many compiles per worker, so that memory does not grow with the pairs.
@@ -152,11 +154,13 @@ class Evolver:
         scale = estimator.noise_scale(margins, shifts, settings.flip_share)
 
         noise, differences = self._compare_pairs(state, scale, rng)
+        scalars = {"evolution/noise": scale, "evolution/pairs": np.count_nonzero(differences)}
+        self._curves.add(self._round + 1, {**scalars, "work/compiles": self._pool.finished})
+        if len(differences) < _QUORUM * settings.pairs:
+            return state
         gradient = estimator.antithetic_gradient(
             noise, differences, settings.normalize_rewards, settings.top_pairs
         )
-        scalars = {"evolution/noise": scale, "evolution/pairs": np.count_nonzero(differences)}
-        self._curves.add(self._round + 1, {**scalars, "work/compiles": self._pool.finished})
         return state.stepped(gradient, scale, settings)
 
     def _compare_pairs(
@@ -177,8 +181,8 @@ class Evolver:
                 pair = waiting.popleft()
                 halves = (pair.plus, pair.minus)
                 # Both must be waited for, since that is what cancels a late one.
-                ended = [half.wait(self._spare_seconds()) for half in halves]
-                plus, minus = (h.size(pair.subject.program) if all(ended) else None for h in halves)
+                built = [half.wait(self._spare_seconds()) and not half.failures for half in halves]
+                plus, minus = (h.size(pair.subject.program) if all(built) else None for h in halves)
                 if plus is not None and minus is not None:
                     noise.append(pair.noise)
                     differences.append((minus - plus) * pair.percent_per_byte)
@@ -211,8 +215,8 @@ class Evolver:
             for subject in self._subjects
         ]
         # The first policy is measured whatever the time, since the result is about it.
-        patience = math.inf if not self._champion.candidates else -export.SECONDS
-        ended = [each.wait(self._budget.remaining() + patience) for each in rebuilds]
+        budget = self._budget if self._champion.candidates else Budget()
+        ended = [each.wait(budget.remaining() - export.SECONDS) for each in rebuilds]
         if not all(ended):
             return
         started, results, self._broken = self._budget.elapsed(), [], False
@@ -220,7 +224,7 @@ class Evolver:
             for compiled in rebuild.failures:
                 self._observer.failure(compiled)
             size = rebuild.size(subject.program)
-            self._broken |= size is None
+            self._broken |= size is None or bool(rebuild.failures)
             before = subject.baseline_bytes
             results.append(ProgramResult(subject.program.name, before, size or before))
         self._link_seconds = self._budget.elapsed() - started
@@ -249,9 +253,13 @@ class Evolver:
 
     def _sites(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The features and answers of a sample of the latest builds' call sites."""
-        answers = np.concatenate([compiled.decisions.inlined for compiled in self._compiles()])
-        rows = rng.permutation(len(answers))[:_SITE_SAMPLE]
-        return self._features()[rows], answers[rows]
+        recorded = [compiled.decisions for compiled in self._compiles()]
+        share = _SITE_SAMPLE / sum(map(len, recorded))
+        picks = [(each, rng.random(len(each)) < share) for each in recorded]
+        return (
+            np.concatenate([each.features[rows] for each, rows in picks]),
+            np.concatenate([each.inlined[rows] for each, rows in picks]),
+        )
 
     def _steps_per_measure(self) -> int:
         settings = self._settings.evolution

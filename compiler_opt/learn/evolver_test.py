@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,7 @@ from compiler_opt.learn.settings import (
     Settings,
     TrainingSettings,
 )
+from compiler_opt.learn.standing import HISTORY
 from compiler_opt.learn.trainer_test import measured, train
 from compiler_opt.rollout.baseline import Baseline
 from compiler_opt.rollout.watch import Budget
@@ -71,11 +74,11 @@ def test_equal_rewards_take_no_step(pool, policy_dir, tmp_path):
     assert best.is_start == "the warm start"
 
 
-def test_a_step_that_ruins_the_policy_does_not_replace_the_best(pool, corpus, policy_dir, tmp_path):
-    observer = Silent()
-    best = evolve(pool, corpus, tmp_path, 0, policy_dir, observer, steps=1, step_size=100)
-    assert state(pool, tmp_path).position.any()
-    assert best.gain == max(observer.gains) >= observer.gains[0] > 0.1
+def test_a_step_that_gains_nothing_does_not_replace_the_best(pool, corpus, policy_dir, tmp_path):
+    best = evolve(pool, corpus, tmp_path, start=policy_dir, steps=1, step_size=100, flip_share=0.4)
+    first, last = json.loads((tmp_path / HISTORY).read_text())["candidates"]
+    assert last["programs"][0]["policy_bytes"] >= first["programs"][0]["policy_bytes"]
+    assert best.is_start == "the warm start" and not last["is_start"]
     assert measured(pool, corpus, tmp_path) == best.programs[0].policy_bytes
 
 

@@ -10,9 +10,10 @@ from compiler_opt.process.cancellation import ProcessFailed
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Compiled, Job, Record
 
-# A network that makes a compile this much slower has blown it up.
-_SLOWDOWN = 10
+# A network that makes a compile this much slower, or its questions this many more, has blown it up.
+_GROWTH = 10
 _GRACE_SECONDS = 10
+_GRACE_DECISIONS = 2000
 
 
 class Rebuild:
@@ -31,7 +32,8 @@ class Rebuild:
                 compiled.module,
                 network,
                 record=record,
-                timeout=_GRACE_SECONDS + _SLOWDOWN * compiled.seconds,
+                timeout=_GRACE_SECONDS + _GROWTH * compiled.seconds,
+                max_decisions=_GRACE_DECISIONS + _GROWTH * len(compiled.decisions),
             )
             for index, compiled in enumerate(base)
             if not network.agrees(names, compiled.decisions.features, compiled.decisions.inlined)
@@ -53,9 +55,7 @@ class Rebuild:
         return True
 
     def size(self, program: Program) -> int | None:
-        """The linked size, after `wait`. None if a compile or the link failed."""
-        if self.failures:
-            return None
+        """The linked size, after `wait`. A module that failed keeps its old object."""
         # A real link needs all its modules.
         whole = len(self.compiles) == len(program.modules)
         try:
