@@ -27,6 +27,7 @@ from compiler_opt.rollout.trial import FOR_CREDIT
 _COMPILE_SECONDS = 600
 _TARGET_WORKERS = 200
 _TURNS = 3
+_IDLE_SECONDS = 3
 
 
 def cluster(
@@ -46,7 +47,7 @@ def cluster(
 
     costs = Costs(**bench.result(f"cluster-costs-{large}", _costs, bench, large, builds))
     rows = [
-        ["Compiling one trial, s", f"{costs.compiling:.1f}"],
+        ["Compiling one trial, CPU s", f"{costs.compiling:.1f}"],
         ["Trainer's process, CPU ms per trial", f"{1e3 * costs.trainer:.0f}"],
         ["The same, per compile", f"{1e3 * costs.trainer / costs.compiles:.2f}"],
         ["Trainer's process, CPU s per round", f"{costs.per_round:.1f}"],
@@ -85,11 +86,11 @@ class Costs:
 
 
 @contextlib.contextmanager
-def _loopback(bench: Workbench) -> Iterator[tuple[Loopback, ClusterPool]]:
+def _loopback(bench: Workbench) -> Iterator[tuple[Loopback, psutil.Process, ClusterPool]]:
     with Loopback(bench.manager) as started:
-        started.add_worker(f"--nthreads={bench.cores}")
+        worker = started.add_worker(f"--nthreads={bench.cores}", "--no-nanny")
         with ClusterPool(bench.manager, bench.toolchain, started.address, _COMPILE_SECONDS) as pool:
-            yield started, pool
+            yield started, psutil.Process(worker.pid), pool
 
 
 def _throughput(bench: Workbench, name: str, builds: int) -> dict[str, float]:
@@ -104,7 +105,7 @@ def _throughput(bench: Workbench, name: str, builds: int) -> dict[str, float]:
         return time.monotonic() - started
 
     with (
-        _loopback(bench) as (_, remote),
+        _loopback(bench) as (_, _, remote),
         Pool(bench.manager, bench.toolchain, bench.cores, _COMPILE_SECONDS) as local,
     ):
         # The first build starts the processes. Taking turns evens out the machine's moods.
@@ -135,8 +136,15 @@ def _killed_worker(bench: Workbench, name: str) -> float:
     return 100 * (1 - after / before)
 
 
-def _cpu(*processes: psutil.Process, children: bool = False) -> float:
-    return sum(sum(process.cpu_times()[: 4 if children else 2]) for process in processes)
+def _own_cpu(pid: int) -> float:
+    # What clock_getcpuclockid gives on Linux. psutil's times come in steps of 10 ms.
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+def _crew_cpu(parent: psutil.Process) -> float:
+    """Of the processes that it started through `multiprocessing`, and of the tools they ran."""
+    crew = [child for child in parent.children() if "--multiprocessing-fork" in child.cmdline()]
+    return sum(sum(member.cpu_times()[:4]) for member in crew)
 
 
 def _costs(bench: Workbench, name: str, trials: int) -> dict[str, Any]:
@@ -149,7 +157,7 @@ def _costs(bench: Workbench, name: str, trials: int) -> dict[str, Any]:
 
     settings, rng, names = Settings(), np.random.default_rng(0), bench.toolchain.features
     us, quiet = psutil.Process(), Terminal("benchmark")
-    with _loopback(bench) as (started, pool), bench.manager.scratch_folder() as folder:
+    with _loopback(bench) as (started, worker, pool), bench.manager.scratch_folder() as folder:
         pool.analysts.always = True
         data = corpus.load(bench.corpus([name]))
         [(program, compiles)] = Baseline(pool, data, None, quiet).programs
@@ -163,10 +171,9 @@ def _costs(bench: Workbench, name: str, trials: int) -> dict[str, Any]:
             update.update(agents, anchor, [course], names, chosen, rng)
 
         def used() -> np.ndarray:
-            analysts = [c for c in us.children() if "--multiprocessing-fork" in c.cmdline()]
-            scheduler = psutil.Process(started.scheduler.pid)
-            spent = (_cpu(us), _cpu(scheduler), _cpu(*analysts, children=True))
-            return np.array([*spent, pool.finished, pool.bytes_received, pool.seconds])
+            spent = (_own_cpu(us.pid), _own_cpu(started.scheduler.pid), _crew_cpu(us))
+            counts = (pool.finished, pool.bytes_received, time.monotonic())
+            return np.array([*spent, _crew_cpu(worker), *counts])
 
         def explore(count: int) -> np.ndarray:
             before = used()
@@ -177,14 +184,20 @@ def _costs(bench: Workbench, name: str, trials: int) -> dict[str, Any]:
         # Once for what happens only once: analysts start, and TensorFlow traces its graphs.
         explore(1)
         learn()
-        trainer, scheduler, analysts, count, result_bytes, compiling = explore(trials).tolist()
-        before_round = _cpu(us)
+        before = used()
+        time.sleep(_IDLE_SECONDS)
+        idle = used() - before
+        idle /= idle[-1]
+        # Heartbeats and polls go by the clock, and a few workers take long over a trial.
+        trainer, scheduler, analysts, compiling, count, result_bytes, seconds = explore(trials)
+        trainer, scheduler = (trainer, scheduler) - seconds * idle[:2]
+        before_round = time.process_time()
         learn()
         Checkpoint(0, anchor, anchor).advanced(1, anchor, [course]).write(folder, names)
         course.measure(agents.network())
         course.review()
         export.export(agents.network(), folder / "policy", names, course.features(), cache=True)
-        per_round = _cpu(us) - before_round
+        per_round = time.process_time() - before_round
     [turn] = Schedule([course], 1).next_round(math.inf, _TARGET_WORKERS)
     costs = (compiling, count, result_bytes, trainer, scheduler, analysts, per_round, turn.trials)
     return dataclasses.asdict(Costs(*costs))

@@ -99,10 +99,13 @@ class Course:
     def seconds_per_build(self) -> float:
         return sum(compiled.seconds for compiled in self._compiles)
 
+    @property
+    def slowest(self) -> float:
+        return max(compiled.seconds for compiled in self._compiles)
+
     def core_seconds_alone(self, workers: int) -> float:
         """What a build takes from `workers` that have nothing else to do while it lasts."""
-        slowest = max(compiled.seconds for compiled in self._compiles)
-        return max(self.seconds_per_build, workers * slowest)
+        return max(self.seconds_per_build, workers * self.slowest)
 
     @property
     def seconds_pending(self) -> float:
@@ -179,9 +182,12 @@ class Course:
         if not len(self._base.keys):
             return
         analysts = self._pool.analysts.needed_for(self._pool.workers)
-        for plan in self._plan_aside(count, analysts) if analysts else self._plan(count):
-            started = Trial(self._pool, self._base, Deployed(self._policy), [plan.whole])
-            self._trials.append((started, self._lesson_of(started, plan, aside=analysts > 0)))
+        aside = analysts > 0
+        for plan in self._plan_aside(count, analysts) if aside else self._plan(count):
+            started = Trial(
+                self._pool, self._base, Deployed(self._policy), [plan.whole], sealed=aside
+            )
+            self._trials.append((started, self._lesson_of(started, plan, aside)))
             self.trials_since_measure += 1
 
     def _plan(self, count: int) -> Iterator[lesson.Plan]:

@@ -1,4 +1,6 @@
 import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from compiler_opt.learn.labels import Labels, from_findings
 from compiler_opt.rollout.baseline import Baseline
@@ -30,3 +32,19 @@ def test_a_new_measurement_replaces_the_old():
 
     merged = labels([1, 2, 2], 5).updated(labels([2, 3], 9))
     assert (merged.identity.tolist(), merged.weight.tolist()) == ([1, 2, 3], [5, 9, 9])
+
+
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(st.lists(st.lists(st.integers(0, 5)), min_size=1, max_size=5))
+def test_each_finding_keeps_only_its_newest_labels(batches):
+    parts = [
+        Labels(np.zeros((len(ids), 1)), np.ones(len(ids), bool), np.full(len(ids), age), ids)
+        for age, ids in enumerate(np.array(batch, np.int64) for batch in batches)
+    ]
+    merged = parts[0].updated(*parts[1:])
+    assert list(zip(merged.weight, merged.identity, strict=True)) == [
+        (age, identity)
+        for age, batch in enumerate(batches)
+        for identity in batch
+        if not any(identity in later for later in batches[age + 1 :])
+    ]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from compiler_opt.learn.course import Course
 
-# The trainer's own work occupies about this many cores, so they need no trials to fill them.
+# One trial and the trainer's own work fill this many cores.
 _CORES_WITHOUT_COVER = 2
 # How long links, the first plans and an update keep workers waiting, besides the slowest compile.
 _SERIAL_SECONDS = 6
@@ -67,6 +67,8 @@ class Schedule:
 
     def _cover(self, shares: Sequence[float], workers: int) -> int:
         """The trials of the leading program that last, with the others', through a serial part."""
+        if workers <= _CORES_WITHOUT_COVER:
+            return 0
         wait = _SERIAL_SECONDS + max(course.cost_of_largest for course in self._courses)
         cost = sum(share * c.cost for share, c in zip(shares, self._courses, strict=True))
-        return min(workers, int((workers - _CORES_WITHOUT_COVER) * wait / cost))
+        return min(workers, int(workers * wait / cost))

@@ -8,22 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
-from compiler_opt.learn import cloning, export, update
+from compiler_opt.learn import champion, cloning, export, update, warm_start
 from compiler_opt.learn.agents import Agents
 from compiler_opt.learn.checkpoint import Checkpoint
 from compiler_opt.learn.course import Course
 from compiler_opt.learn.curves import Curves
 from compiler_opt.learn.schedule import Schedule, Turn
-from compiler_opt.learn.settings import NetworkSettings, Settings
-from compiler_opt.learn.standing import Standing, write_history
-from compiler_opt.policy import directory
+from compiler_opt.learn.settings import Settings
+from compiler_opt.learn.standing import Standing
 from compiler_opt.policy.network import Network
 from compiler_opt.rollout.baseline import Baseline
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.watch import Budget, Observer
 
-_CLONE = "the cloned heuristic"
-_CLONE_TOLERANCE = -0.002
 _MAX_THREADS = 8
 # A build under a new policy may take longer than the last one did.
 _SAFETY = 1.1
@@ -42,19 +39,21 @@ class Trainer:
         self._pool = pool
         self._names = pool.toolchain.features
         self._root = root
-        self._folder = root / "saved_policy"
         self._settings = settings
         self._seed = seed
         self._budget = budget
         self._observer = observer
-        # The networks that training did not make, and what each one is.
-        self._origins: list[tuple[Network, str]] = []
         self._compiles_learned_from = 0
         self._learning_seconds = 2.0
         self.courses: list[Course] = []
-        # Every policy that was measured on all programs, and the one in `saved_policy`.
-        self.candidates: list[Standing] = []
-        self.best: Standing
+
+    @property
+    def candidates(self) -> list[Standing]:
+        return self._champion.candidates
+
+    @property
+    def best(self) -> Standing:
+        return self._champion.best
 
     def run(
         self, baseline: Baseline, stop: Callable[["Trainer"], bool] = lambda _: False
@@ -84,9 +83,7 @@ class Trainer:
     def _start(self, baseline: Baseline) -> None:
         """Ends with a measured policy in `saved_policy`."""
         saved = Checkpoint.read(self._root, self._names)
-        export.check_replaceable(self._folder)
-        if incumbent := directory.load_network(self._folder):
-            directory.load(self._folder)
+        self._champion = champion.Champion(self._root, self._names, self._features, self._observer)
         self._sampled = baseline.sampled
         self._rng = np.random.default_rng([self._seed, saved.round if saved else 0])
         self._compiles_learned_from = len(baseline.corpus.modules)
@@ -98,54 +95,39 @@ class Trainer:
         samples = [course.sites() for course in self.courses]
         self._sites, answers = map(np.concatenate, zip(*samples, strict=True))
 
-        warm = self._settings.training.warmstart_policy_dir
         if saved:
-            self._observer.say(f"Resuming after round {saved.round}.")
-            if warm or self._shapes_a_network():
-                self._observer.say("The checkpoint's network goes on, in place of a new start.")
+            warm_start.announce_resuming(f"round {saved.round}", self._settings, self._observer)
             self._agents = Agents(saved.current, self._settings)
             saved.restore(self.courses)
         else:
             self._agents = self._first_agents(answers)
         self._state = saved or Checkpoint(0, self._agents.network(), self._agents.network())
-        self._origins.append((self._state.anchor, "the warm start" if warm else _CLONE))
-        # A policy that is already there stays until one beats it on today's corpus.
-        first = incumbent or self._state.anchor
-        if not incumbent:
-            self._export(first)
         self._observer.stage("Training")
-        self._measure(first)
-        if self.best.score < _CLONE_TOLERANCE:
-            self._observer.say(
-                "That policy is worse than the heuristic here, so its clone competes."
-            )
-            agents = cloning.cloned(self._names, self._sites, answers, self._settings, self._rng)
-            self._origins.append((agents.network(), _CLONE))
-            self._measure(agents.network())
+        warm = self._settings.training.warmstart_policy_dir
+        self._champion.open(
+            self._state.anchor,
+            champion.WARM_START if warm else champion.CLONE,
+            self._measure,
+            lambda: self._cloned(answers).network(),
+        )
 
     def _first_agents(self, heuristic_answers: np.ndarray) -> Agents:
-        settings, answers = self._settings, heuristic_answers
-        if settings.training.warmstart_policy_dir:
-            folder = Path(settings.training.warmstart_policy_dir).expanduser()
-            advise = directory.load(folder).advisor(list(self._names))
-            network = directory.load_network(folder)
-            if network and settings.network.layers in (None, network.layers):
-                if self._shapes_a_network():
-                    self._observer.say("The warm start keeps its own features and vocabulary.")
-                return Agents(network, settings)
-            answers = np.array([advise(site.tobytes()) for site in self._sites.astype(np.int64)])
+        first = warm_start.network_or_answers(
+            self._settings, self._names, self._sites, heuristic_answers, self._observer
+        )
+        if isinstance(first, Network):
+            return Agents(first, self._settings)
         self._observer.stage("Cloning")
         # These trials keep the other cores busy meanwhile.
         cheapest = sorted(self.courses, key=lambda course: course.cost)
-        for course in cheapest[: self._pool.workers + 1]:
-            if self._spare_compile_seconds() > 2 * course.seconds_per_build:
-                course.explore(1)
-        return cloning.cloned(self._names, self._sites, answers, settings, self._rng)
+        modules = sum(course.modules for course in self.courses)
+        for course in cheapest[: self._workers + 1]:
+            if self._spare_compile_seconds() > 2 * course.core_seconds_alone(self._workers):
+                course.explore(max(1, (self._workers - 1) // modules))
+        return self._cloned(first)
 
-    def _shapes_a_network(self) -> bool:
-        """Whether there are settings that only a new network could follow."""
-        chosen = self._settings.network
-        return chosen != NetworkSettings(dropout=chosen.dropout)
+    def _cloned(self, answers: np.ndarray) -> Agents:
+        return cloning.cloned(self._names, self._sites, answers, self._settings, self._rng)
 
     def _measure(self, network: Network) -> None:
         self._take([Turn(course, measure=True, trials=0) for course in self.courses], network)
@@ -172,26 +154,15 @@ class Trainer:
             tuple(course.result() for course in self.courses),
             self._budget.elapsed(),
             self._compiles_learned_from,
-            next((what for origin, what in self._origins if network.same_as(origin)), None),
+            self._champion.origin_of(network),
             self._sampled,
         )
-        first = not self.candidates
-        self.candidates.append(standing)
         broken = any(course.broken for course in self.courses)
-        # A policy that loses to the heuristic does not replace its clone, however slightly.
-        eligible = not broken and (standing.score > 0 or standing.is_start == _CLONE)
-        if first or (eligible and standing.score > self.best.score):
-            if not first:
-                self._export(network)
-            self.best = standing
-            self._observer.gain(standing.gain)
-        write_history(self._root, self.candidates, self.best)
-        scalars = {"gain/mean": 100 * standing.gain, "gain/best": 100 * self.best.gain}
+        scalars = self._champion.consider(network, standing, broken)
         self._curves.add(self._state.round, {**scalars, "work/compiles": self._pool.finished})
 
-    def _export(self, network: Network) -> None:
-        seen = np.concatenate([course.features() for course in self.courses])
-        export.export(network, self._folder, self._names, seen, cache=True)
+    def _features(self) -> np.ndarray:
+        return np.concatenate([course.features() for course in self.courses])
 
     def _update(self, ends_round: bool) -> None:
         started, self._compiles_learned_from = self._budget.elapsed(), self._pool.finished

@@ -8,6 +8,7 @@ from compiler_opt.learn.settings import CloningSettings, PpoSettings, Settings, 
 from compiler_opt.learn.trainer import Trainer
 from compiler_opt.policy import directory
 from compiler_opt.rollout.baseline import Baseline
+from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Job
 from compiler_opt.rollout.watch import Budget
 from compiler_opt.testing import projects
@@ -94,3 +95,11 @@ def test_the_gain_carries_over_to_held_out_modules(pool, tmp_path):
     [program] = train(pool, corpus, tmp_path / "out", rounds=1, held_out_fraction=0.2).programs
     assert program.held_out_modules == 2
     assert program.held_out_policy_bytes < program.held_out_baseline_bytes
+
+
+def test_large_rounds_with_analysts_learn_too(manager, toolchain, corpus, tmp_path):
+    with Pool(manager, toolchain, 4, 60) as pool:
+        pool.analysts.always = True
+        best = train(pool, corpus, tmp_path, rounds=2)
+        assert best.gain > 0.1 and pool.finished > 2 * 8
+        assert measured(pool, corpus, tmp_path) == best.programs[0].policy_bytes

@@ -36,7 +36,7 @@ _PATIENCE_SETTING = "distributed.comm.timeouts.connect"
 _PATIENCE_VARIABLE = "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"
 _POLL_SECONDS = 0.25
 _WORKERS_POLLED_PER_SECOND = 100
-_FAREWELL_SECONDS = 3
+_BRIEF_SECONDS = 3
 # A task costs Dask milliseconds, so short compiles share one while there is plenty of work.
 _PARCEL_SECONDS = 2.0
 _PARCEL_JOBS = 32
@@ -124,6 +124,8 @@ class ClusterPool(Pool):
         self._main = self._loop.create_task(self._run())
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         try:
+            if concurrent.futures.wait([self._ready], _BRIEF_SECONDS).not_done:
+                print(f"Waiting for {address} and its workers.", file=sys.stderr)
             self._ready.result()
         except BaseException:
             self.__exit__()
@@ -143,7 +145,7 @@ class ClusterPool(Pool):
     def _briefly(self, act: Callable[[], Any]) -> None:
         """A scheduler that does not answer must not hold up Ctrl-C or Ctrl-Z."""
         acting = asyncio.run_coroutine_threadsafe(act(), self._loop)
-        concurrent.futures.wait([acting], _FAREWELL_SECONDS)
+        concurrent.futures.wait([acting], _BRIEF_SECONDS)
 
     def _set_paused(self, paused: bool) -> None:
         async def tell() -> None:

@@ -219,3 +219,24 @@ def test_an_unreachable_scheduler_is_an_error(corpus_dir, tmp_path, monkeypatch)
 def test_dask_is_imported_only_for_a_cluster():
     code = "import sys, compiler_opt.cli.shrink; sys.exit('distributed' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], env=os.environ).returncode == 0
+
+
+def test_training_finishes_although_a_worker_is_killed(shared, corpus_dir, tmp_path):
+    victim = shared.add_worker("--nthreads=1", "--no-nanny", "--name=victim")
+    line = commands.line(
+        "train_locally",
+        data_path=corpus_dir,
+        root_dir=tmp_path,
+        scheduler=shared.address,
+        gin_bindings=["TrainingSettings.rounds=2", "CloningSettings.steps=100"],
+    )
+    with subprocess.Popen(line, stderr=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as run:
+        try:
+            eventually(lambda: len(scratch(shared)) == 2 and (tmp_path / "saved_policy").exists())
+            victim.kill()
+            printed, messages = run.communicate(timeout=300)
+        finally:
+            run.kill()
+    assert run.returncode == 0 and "is the best policy found" in printed, messages
+    assert "worker victim" in messages and "Traceback" not in messages
+    eventually(lambda: not scratch(shared))

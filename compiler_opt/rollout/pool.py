@@ -4,6 +4,7 @@ import collections
 import contextlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from typing import TypeVar
 
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus.corpus import Module
@@ -13,6 +14,8 @@ from compiler_opt.rollout.crew import Crew, make_room_for_clang
 from compiler_opt.rollout.linker import Linker
 from compiler_opt.rollout.runner import CompilationRunner, Compiled, Debugging, Job
 from compiler_opt.rollout.watch import Observer
+
+P = TypeVar("P", bound="Pool")
 
 _JOBS_PER_WORKER = 64
 # For a module that was never compiled.
@@ -33,15 +36,14 @@ class Pool(Linker):
         super().__init__(manager, toolchain)
         # How many compiles run at once. On a cluster this changes, but never to zero.
         self.workers = workers
-        # Compiles that have ended, and what they took.
+        # Compiles that have ended.
         self.finished = 0
-        self.seconds = 0.0
         self._latest_seconds: dict[str, float] = {}
         make_room_for_clang()
         self._crew = Crew(manager.scratch, toolchain, workers, timeout, debugging)
         self.analysts = Analysts(manager.scratch, toolchain)
 
-    def __enter__(self) -> "Pool":
+    def __enter__(self: P) -> P:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -67,7 +69,6 @@ class Pool(Linker):
     def _note(self, future: Future[Compiled]) -> None:
         self.finished += 1
         if not future.cancelled() and not future.exception():
-            self.seconds += future.result().seconds
             self._latest_seconds[future.result().module.name] = future.result().seconds
 
     def results(self, jobs: Sequence[Job], observer: Observer) -> Iterator[Compiled]:

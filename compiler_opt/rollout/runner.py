@@ -4,9 +4,11 @@ import contextlib
 import dataclasses
 import enum
 import math
+import pickle
 import shlex
 import sys
 import tempfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -50,6 +52,8 @@ class Job:
     timeout: float = math.inf
     # The compile fails if overrides make clang ask more often than this.
     max_decisions: float = math.inf
+    # For a result that only passes through this process: see `Compiled.unsealed`.
+    sealed: bool = False
 
 
 def _empty(dtype: type) -> np.ndarray:
@@ -81,10 +85,18 @@ class Compiled:
     seconds: float = 0
     # For a failure: clang's message and a command that reproduces it.
     problem: str = ""
+    # The decisions and the object of a sealed job, compressed.
+    seal: bytes = dataclasses.field(default=b"", repr=False)
 
     @property
     def ok(self) -> bool:
         return self.outcome in (Outcome.COMPILED, Outcome.NO_DECISIONS)
+
+    def unsealed(self) -> "Compiled":
+        if not self.seal:
+            return self
+        decisions, content = pickle.loads(zlib.decompress(self.seal))
+        return dataclasses.replace(self, decisions=decisions, object=content, seal=b"")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,7 +136,11 @@ class CompilationRunner:
             seconds = self.manager.clock() - started
             return Compiled(job.module, outcome, self._no_decisions, b"", seconds, problem)
         outcome = Outcome.COMPILED if decisions or not job.policy else Outcome.NO_DECISIONS
-        return Compiled(job.module, outcome, decisions, content, self.manager.clock() - started)
+        seconds = self.manager.clock() - started
+        if job.sealed:
+            seal = zlib.compress(pickle.dumps((decisions, content)), 1)
+            return Compiled(job.module, outcome, self._no_decisions, b"", seconds, seal=seal)
+        return Compiled(job.module, outcome, decisions, content, seconds)
 
     def _work_folder(self) -> contextlib.AbstractContextManager[Path]:
         if not (parent := self._debugging.keep_in):

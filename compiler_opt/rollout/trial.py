@@ -48,7 +48,10 @@ def compare(before: Build, after: Build, changed: np.ndarray) -> list[Finding]:
 class Trial:
     """A build of `base`, which `policy` made, with `flips`. It compiles from its creation on."""
 
-    def __init__(self, pool: Pool, base: Build, policy: Deployed, flips: Sequence[Flip]) -> None:
+    def __init__(
+        self, pool: Pool, base: Build, policy: Deployed, flips: Sequence[Flip], sealed: bool = False
+    ) -> None:
+        """`sealed` is for results that another process will `conclude`."""
         self.base = base
         self.flips = flips
         self._pool = pool
@@ -68,6 +71,7 @@ class Trial:
                 self.policy.job(compiled.module, FOR_CREDIT),
                 timeout=_GRACE_SECONDS + _SLOWDOWN * compiled.seconds,
                 max_decisions=_GRACE_DECISIONS + 2 * len(compiled.decisions),
+                sealed=sealed,
             )
             for compiled in (base.compiles[index] for index in affected)
         ]
@@ -105,7 +109,7 @@ def conclude(
     for index, compiled in results.items():
         # A flip that crashes clang or blows up the compile teaches nothing about that module.
         if compiled.ok:
-            compiles[index] = compiled
+            compiles[index] = compiled.unsealed()
     try:
         build = Build.link(linker, compiles, base.programs)
     except ProcessFailed:

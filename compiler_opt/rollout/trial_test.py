@@ -41,3 +41,9 @@ def test_a_corpus_too_large_for_the_time_is_sampled(corpus):
     assert sample(corpus, core_seconds=100) == corpus
     [program] = sample(corpus, core_seconds=0).programs
     assert len(program.modules) == 1
+
+
+def test_keys_are_found_as_numpy_finds_them(base):
+    limits = np.iinfo(np.int64)
+    wanted = np.array([*base.keys[::7, 1], limits.min, 0, limits.max])
+    assert np.array_equal(base.has_key(wanted), np.isin(base.keys, wanted))
