@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -25,6 +26,7 @@ def explain(error: OSError) -> str:
 def as_os_error(message: str) -> OSError:
     """For a failed write that another program or library reports only as text."""
     for code in _FULL:
-        if os.strerror(code) in message:
+        # As a cause, not as a string in a line of source that a compiler quotes.
+        if re.search(f"[:;] '?{os.strerror(code)}", message):
             return OSError(code, os.strerror(code))
     return OSError(message)

@@ -36,16 +36,17 @@ _SAMPLE_SECONDS = 0.1
 _PATIENCE = 2
 _GAIN = re.compile(r"^\[ *(\d+) s\] +best so far: (-?[\d.]+)%", re.MULTILINE)
 
-# The heuristic keeps `Twice#`, though inlining both calls removes it; inlining `Often#` costs
-# bytes. Each copy has its own `state`, so the linker folds none. `#` is the original's number.
+# The heuristic keeps `Twice#`, though inlining both calls removes it. It inlines `Pass#` and keeps
+# `Often#`, both rightly. Each copy has its own `state`, so the linker folds none.
 _SOURCE = """
 int Effect(int);
 static volatile int state;
-static int Tiny#(int x) { return x + state; }
+static int Pass#(int x) { return Effect(x); }
 static int Twice#(int x) { return Effect(x + 1#) + state; }
 static int Often#(int x) { return Effect(x) * Effect(x + 1#) + Effect(x - state) / Effect(3); }
-int First#(int x) { return Twice#(Tiny#(x)) - Twice#(Tiny#(1#)) + x; }
-int Second#(int x) { return Often#(x) + Often#(Often#(x + 1)); }
+int First#(int x) { return Pass#(x) - Pass#(x + state); }
+int Second#(int x) { return Twice#(x) - Twice#(x + state); }
+int Third#(int x) { return Often#(x) + Often#(Often#(x + 1)); }
 """
 
 
