@@ -25,7 +25,7 @@ _NEEDS_LTO_PIPELINE = re.compile(rb"llvm\.(public\.)?type\.(test|checked)|__cfi_
 _RANDOM_PART = re.compile(r"-[0-9a-f]{6}(?=\.o$)")
 _MEMBER = re.compile(r"(.*)\((.*) at \d+\)")
 _THIN_FILES = {".3.import.bc": ".bc", ".thinlto.bc": ".thinlto.bc"}
-_STEPS = ("2.internalize", "3.import", "5.precodegen")
+_STEPS = ("2.internalize", "3.import", "4.opt")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,7 +86,7 @@ def split(
         linker, [str(staged[at].path) if at in staged else word for at, word in enumerate(words)]
     )
     image, reasons = folder / "image", folder / "extracted"
-    step = "5.precodegen" if inputs.need_lto_pipeline else "2.internalize"
+    step = "4.opt" if inputs.need_lto_pipeline else "2.internalize"
     saving = [f"--save-temps={name}" for name in ("resolution", "import", step[2:])]
     saving += ["--thinlto-emit-index-files", "--plugin-opt=emit-llvm", f"--why-extract={reasons}"]
     saving += ["--lto-newpm-passes=no-op-module"] * (not inputs.need_lto_pipeline)

@@ -16,6 +16,7 @@ from compiler_opt.rollout.trial import Trial
 _TRIALS_PER_STEP = 3
 # Flips in one function are combined for as long as they keep this part of their separate savings.
 _ADDS_UP = 0.5
+_MIN_BARREN_TRIALS = 40
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,8 +54,13 @@ class Search:
         # The functions that the last confirmation changed.
         self._changed: frozenset[int] = frozenset()
         self._combine = True
-        # Trials since the program last got smaller.
-        self.barren = 0
+        # Trials until the program last got smaller, and since.
+        self._fruitful = self._barren = 0
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether more time is unlikely to help. Late gains come ever further apart."""
+        return self._barren >= max(_MIN_BARREN_TRIALS, self._fruitful)
 
     def step(self, max_trials: float) -> bool:
         """Runs trials, then confirms their winners. Returns whether the program got smaller.
@@ -100,7 +106,7 @@ class Search:
             if saved >= 1:
                 outdated = finished.base is not self.build and self._changed & flip.functions
                 (self._retries if outdated else self._winners).append(_Winner(flip, saved))
-        self.barren += 1
+        self._barren += 1
 
     def _confirm(self) -> bool:
         """Applies the winners together. If that does not pay, tries those that still did."""
@@ -118,7 +124,7 @@ class Search:
                 self.build, self.policy, self._explorer = build, test.policy, None
                 self._changed = frozenset().union(*(winner.flip.functions for winner in winners))
                 self.experience.age(0.8)
-                self.barren = 0
+                self._fruitful, self._barren = self._fruitful + self._barren, 0
                 return True
             savings = [each.saved for each in test.credits(build, findings)]
             paid = [winner for winner, saved in zip(winners, savings, strict=True) if saved > 0]

@@ -23,8 +23,6 @@ from compiler_opt.tune.stage import Stage
 
 _STATE = "tuning.npz"
 _STATE_VERSION = 1
-# After this many trials in a row that find nothing, more time will not help.
-_BARREN_TRIALS = 40
 _SAFETY = 1.15
 _SHARE_FOR_MIXING = 0.05
 # What of a policy directory is the model. A user's other files there are not ours to copy.
@@ -102,7 +100,7 @@ class Tuner:
         while True:
             state = {"steps": np.array(steps), "sampled": np.array(self._stage.sampled)}
             archive.write(self._state, _STATE_VERSION, state | search.experience.to_arrays(""))
-            if (trials := self._affordable_trials(search)) < 1 or search.barren >= _BARREN_TRIALS:
+            if (trials := self._affordable_trials(search)) < 1 or search.exhausted:
                 return Tuned(baseline.corpus, plain, search.build, Exceptions.read(self._folder))
             if search.step(trials):
                 self._save(self._folder, search.build, search.policy)

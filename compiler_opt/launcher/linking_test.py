@@ -1,0 +1,163 @@
+"""LTO links through the launcher."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from compiler_opt.clang import tools
+from compiler_opt.policy import link_policy
+
+LINK = "clang++ -Oz -fuse-ld=lld -Wl,--gc-sections"
+KINDS = pytest.mark.parametrize("lto", ["-flto=thin", "-flto"])
+
+# The heuristic keeps `big`, which has two calls. The eager policy inlines both.
+CALLERS = """int effect(int);
+static int big(int x) { return effect(x) * effect(x + 1) * effect(x + 2) * effect(x + 3); }
+int main(int count, char**) { return big(count) + big(count + 1) == 24 + 120 ? 0 : 1; }"""
+EFFECT = "volatile int zero; __attribute__((noinline)) int effect(int x) { return x + zero; }"
+
+
+@pytest.fixture
+def eager(project, policy_dir):
+    """A project whose link policy inlines `big`."""
+    (project.folder / "main.cc").write_text(CALLERS)
+    (project.folder / "effect.cc").write_text(EFFECT)
+    shutil.copytree(policy_dir, project.policy / link_policy.FOLDER)
+    (project.policy / link_policy.FILE_NAME).write_text(link_policy.render(True))
+    return project
+
+
+def applied(project, program="app"):
+    project.succeed(f"./{program}")
+    return "big" not in project.succeed(f"nm {program}").stdout
+
+
+@KINDS
+def test_the_policy_decides_in_the_link_and_leaves_nothing_behind(eager, lto, tmp_path):
+    eager.succeed(f"clang++ -Oz {lto} -c main.cc effect.cc; {LINK} main.o effect.o -o app")
+    assert not applied(eager)
+    before = set(eager.folder.iterdir())
+    assert eager.succeed(f"$L {LINK} {lto} main.o effect.o -o app").stderr == ""
+    assert applied(eager)
+    assert set(eager.folder.iterdir()) == before and not any((tmp_path / "tmp").iterdir())
+    first = eager.read("app")
+    eager.succeed(
+        f"mkdir other; cd other; $L {LINK} -Wl,--thinlto-jobs=1 ../main.o ../effect.o -o app"
+    )
+    assert eager.read("other/app") == first
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        "ar rcs libe.a effect.o native.o; $L {} main.o -L . -le",
+        "ar rcsT libe.a effect.o main.o; $L {} -Wl,--whole-archive libe.a -Wl,--no-whole-archive",
+        "$L {} -Wl,--start-lib native.o effect.o -Wl,--end-lib main.o",
+        "echo main.o effect.o > list; $L {} @list",
+        "$L {} -flto=thin main.cc effect.cc",
+        "clang++ -Oz -flto -c effect.cc; $L {} main.o effect.o",
+        "mkdir a; mv effect.o a/main.o; ar qcs libe.a main.o a/main.o; $L {} libe.a",
+        "$L {} -g -gsplit-dwarf -flto=thin main.cc effect.cc -o app; ls *dwo/*.dwo; true",
+    ],
+)
+def test_inputs_as_builds_give_them(eager, link):
+    eager.succeed("clang++ -Oz -flto=thin -c main.cc effect.cc; echo 'int n;' > native.c")
+    eager.succeed('clang -c native.c; ar() { llvm-ar-22 "$@"; }; ' + link.format(LINK) + " -o app")
+    assert applied(eager)
+
+
+@pytest.mark.parametrize("version", ["19", "22"])
+def test_a_member_that_only_dead_code_needs_is_loaded_but_not_kept(eager, version):
+    (eager.folder / "uses.c").write_text(
+        "int hook(void); int seen; int dead(void) { return hook(); } int main() { return !seen; }"
+    )
+    (eager.folder / "hook.c").write_text(
+        "extern int seen; int hook(void) { return 7; }"
+        "__attribute__((constructor)) static void enrol(void) { seen = 1; }"
+    )
+    clang = f"clang-{version} -Oz -ffunction-sections"
+    eager.succeed(f"{clang} -c hook.c; ar rcs libh.a hook.o; {clang} -flto -c uses.c")
+    link = f"$L {clang} -fuse-ld=lld -Wl,--gc-sections uses.o libh.a -o app"
+    assert eager.succeed(f"{link}; ./app").stderr == ""
+    assert " hook\n" not in eager.succeed("nm app").stdout
+
+
+@KINDS
+def test_whole_program_checks_still_work(eager, lto):
+    (eager.folder / "virtual.cc").write_text(
+        "struct A { virtual int f() { return 1; } }; struct B : A { int f() { return 0; } };"
+        "struct C { virtual int g() { return 0; } }; void* volatile p;"
+        "int main(int n, char**) { p = n > 1 ? (void*)new C : new B; return ((A*)p)->f(); }"
+    )
+    flags = f"{lto} -fvisibility=hidden -fsanitize=cfi-vcall"
+    link = f"$L {LINK} {flags} -fno-sanitize-ignorelist virtual.cc -o app"
+    assert eager.succeed(f"{link}; ./app").stderr == ""
+    assert eager.run("./app wrong").returncode not in (0, 1)
+
+
+def test_a_thinlto_cache_serves_nothing_from_another_policy(eager):
+    link = f"{LINK} -Wl,--thinlto-cache-dir=cache main.o effect.o -o app"
+    eager.succeed(f"clang++ -Oz -flto=thin -c main.cc effect.cc; {link}; $L {link}")
+    assert applied(eager)
+    eager.succeed(link)
+    assert not applied(eager)
+
+
+def test_the_links_other_outputs_name_the_builds_files(eager):
+    outputs = "-Wl,-Map=app.map,--dependency-file=app.d"
+    eager.succeed(
+        "clang++ -Oz -flto=thin -c main.cc; clang++ -Oz -flto=thin -c effect.cc -o 'e f.o'"
+    )
+    eager.succeed(f"$L {LINK} {outputs} main.o 'e f.o' -o app")
+    assert b"main" in eager.read("app.map") and b"compiler-opt-" not in eager.read("app.d")
+    (eager.folder / "Makefile").write_text("include app.d\napp:\n\tfalse\n")
+    assert eager.run("make -q app").returncode == 0
+    assert eager.run("touch -d tomorrow 'e f.o'; make -q app").returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("link", "cause"),
+    [
+        ("clang++ -flto=thin -fuse-ld=bfd main.o effect.o", "its linker is"),
+        (f"{LINK} -Wl,--lto-newpm-passes=verify main.o effect.o", "lto-newpm-passes"),
+        (f"{LINK} main.o inputs.ld", "through a linker script"),
+    ],
+)
+def test_a_link_that_cannot_follow_the_policy_says_so(eager, link, cause):
+    eager.succeed("clang++ -Oz -flto=thin -c main.cc effect.cc; echo 'INPUT(effect.o)' > inputs.ld")
+    said = eager.succeed(f"$L {link} -o app").stderr
+    assert "does not decide inside the link of app" in said and cause in said
+    assert not applied(eager) and not list(eager.folder.glob("*.bc"))
+
+
+def test_errors_are_the_linkers_own_or_name_the_policy(eager):
+    eager.succeed("clang++ -Oz -flto=thin -c main.cc effect.cc; cp effect.o again.o")
+    assert "undefined symbol: effect" in eager.run(f"$L {LINK} main.o").stderr
+    twice = eager.run(f"$L {LINK} main.o effect.o again.o")
+    assert twice.returncode == 1 and ">>> defined in again.o" in twice.stderr.replace("  ", "")
+    shutil.rmtree(eager.policy / link_policy.FOLDER)
+    assert "is not a policy directory" in eager.fail(f"$L {LINK} main.o effect.o")
+    (eager.policy / link_policy.FILE_NAME).write_text('{"version": 1')
+    assert "lto.json is damaged" in eager.fail(f"$L {LINK} main.o effect.o")
+    (eager.policy / link_policy.FILE_NAME).write_text(link_policy.render(False))
+    eager.succeed(f"$L {LINK} main.o effect.o -o app; {LINK} main.o effect.o -o plain")
+    assert eager.read("app") == eager.read("plain")
+
+
+@KINDS
+@pytest.mark.parametrize(
+    "target",
+    [
+        "thumbv7em-none-eabihf -mcpu=cortex-m4",
+        "aarch64-none-elf",
+        "riscv32-none-elf -march=rv32imafc -mabi=ilp32f",
+    ],
+)
+def test_the_linker_by_itself_and_on_other_targets(eager, toolchain, target, lto):
+    (eager.folder / "native.c").write_text("float half(float x) { return x / 2; }")
+    compile_for = f"clang --target={target} -Oz -fno-exceptions -c"
+    eager.succeed(f"{compile_for} native.c; {compile_for} {lto} main.cc effect.cc")
+    assert eager.succeed(f"$L {toolchain.linker} -e main native.o main.o effect.o").stderr == ""
+    symbols = subprocess.check_output([tools.find("llvm-nm"), eager.folder / "a.out"])
+    assert b"effect" in symbols and b"big" not in symbols
