@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import dask
 import numpy as np
 import psutil
 
@@ -18,7 +19,7 @@ from compiler_opt.corpus import corpus
 from compiler_opt.errors import UserError
 from compiler_opt.policy.protocol import Heuristic
 from compiler_opt.rollout.baseline import Baseline
-from compiler_opt.rollout.cluster import ClusterPool
+from compiler_opt.rollout.cluster import PATIENCE_SETTING, ClusterPool
 from compiler_opt.rollout.loopback import Loopback
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Job
@@ -105,12 +106,21 @@ def _throughput(bench: Workbench, name: str, builds: int) -> dict[str, float]:
         return time.monotonic() - started
 
     with (
-        _loopback(bench) as (_, _, remote),
+        dask.config.set({PATIENCE_SETTING: "10m"}),
+        _loopback(bench) as (started, worker, remote),
         Pool(bench.manager, bench.toolchain, bench.cores, _COMPILE_SECONDS) as local,
     ):
+        daemons, turns = (psutil.Process(started.scheduler.pid), worker), []
         # The first build starts the processes. Taking turns evens out the machine's moods.
-        turns = [[seconds(p, n) for p in (local, remote)] for n in [1] + [builds] * _TURNS][1:]
-    rates = builds * len(jobs) / np.median(turns, axis=0)
+        for count in [1] + [builds] * _TURNS:
+            # An idle cluster takes some CPU too, which must not count against the local pool.
+            for daemon in daemons:
+                daemon.suspend()
+            alone = seconds(local, count)
+            for daemon in daemons:
+                daemon.resume()
+            turns.append((alone, seconds(remote, count)))
+    rates = builds * len(jobs) / np.median(turns[1:], axis=0)
     return dict(zip(("local", "cluster"), rates.tolist(), strict=True))
 
 

@@ -61,7 +61,10 @@ class Schedule:
                 if number < wanted[index] and in_time[index] and seconds <= compile_seconds:
                     granted[index] += 1
                     compile_seconds -= seconds
-        early = [trials // 2 if crowded else 0 for trials in granted]
+        # A measure that is mostly one module leaves room for a trial beside it.
+        largest = max(course.cost_of_largest for course in self._courses)
+        lopsided = workers * largest > sum(course.cost for course in self._courses)
+        early = [trials // 2 if crowded else int(lopsided and trials > 2) for trials in granted]
         late = [(trials + 1) // 2 if crowded else int(trials > 1) for trials in granted]
         return list(map(Turn, self._courses, due, granted, early, late))
 

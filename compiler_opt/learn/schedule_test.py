@@ -24,7 +24,8 @@ def test_a_round_grows_until_it_covers_its_serial_parts():
     assert turn(Timed(20, slowest=4), workers=2) == (3, 0, 1)
     # 200 workers wait 4 + 6 s, in which they could run 100 trials of 20 s.
     assert turn(Timed(20, slowest=4), workers=200) == (200, 100, 100)
-    # One module: a trial per worker.
+    # One module cannot be shared, so it takes a trial to fill each further worker.
+    assert turn(Timed(20, slowest=20), workers=2) == (3, 1, 1)
     assert turn(Timed(20, slowest=20), workers=8) == (16, 8, 8)
 
 

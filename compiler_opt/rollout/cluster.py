@@ -32,7 +32,7 @@ from compiler_opt.rollout.runner import Compiled, Debugging, Job
 
 T = TypeVar("T")
 
-_PATIENCE_SETTING = "distributed.comm.timeouts.connect"
+PATIENCE_SETTING = "distributed.comm.timeouts.connect"
 _PATIENCE_VARIABLE = "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"
 _POLL_SECONDS = 0.25
 _WORKERS_POLLED_PER_SECOND = 100
@@ -104,7 +104,7 @@ class ClusterPool(Pool):
         self._name = f"compiler-opt-{uuid.uuid4().hex}"
         self._setup = pickle.dumps((toolchain, outpost.banner(manager, toolchain.clang), timeout))
         self._digest = outpost.code_digest()
-        self._patience = dask.utils.parse_timedelta(dask.config.get(_PATIENCE_SETTING))
+        self._patience = dask.utils.parse_timedelta(dask.config.get(PATIENCE_SETTING))
         # Its logs are tracebacks about faults that are handled, and put into words, here.
         for library in ("distributed", "tornado", "asyncio"):
             logging.getLogger(library).setLevel(logging.CRITICAL + 1)

@@ -21,7 +21,7 @@ from compiler_opt.corpus.flag_edits import FlagEdits
 from compiler_opt.errors import UserError
 from compiler_opt.policy.protocol import Heuristic
 from compiler_opt.process.cancellation import CancellationManager
-from compiler_opt.rollout.cluster import ClusterPool
+from compiler_opt.rollout.cluster import PATIENCE_SETTING, ClusterPool
 from compiler_opt.rollout.loopback import Loopback
 from compiler_opt.rollout.outpost import CLANG_VARIABLE
 from compiler_opt.rollout.runner import Job, Outcome
@@ -29,8 +29,6 @@ from compiler_opt.rollout.trial import FOR_CREDIT
 from compiler_opt.testing import commands
 from compiler_opt.testing.policies import eager
 from compiler_opt.testing.processes import ended, eventually
-
-PATIENCE = "distributed.comm.timeouts.connect"
 
 
 @pytest.fixture(scope="module")
@@ -182,7 +180,10 @@ def test_workers_join_and_die_and_then_the_scheduler_dies(
 
 
 def test_unfit_workers_are_refused_by_name(cluster, manager, toolchain, corpus, tmp_path):
-    with dask.config.set({PATIENCE: "1s"}), pytest.raises(UserError, match="no usable worker"):
+    with (
+        dask.config.set({PATIENCE_SETTING: "1s"}),
+        pytest.raises(UserError, match="no usable worker"),
+    ):
         ClusterPool(manager, toolchain, cluster.address, 60)
 
     package = shutil.copytree(Path(compiler_opt.__file__).parent, tmp_path / "compiler_opt")
