@@ -1,6 +1,9 @@
-"""The seven benchmark projects, as Debian 12 has them."""
+"""The seven benchmark projects and the cross-built ones, as Debian 12 has them."""
 
-from compiler_opt.corpus.sample_project import NINJA, SampleProject
+import dataclasses
+from pathlib import Path
+
+from compiler_opt.corpus.sample_project import LINK_FLAGS, NINJA, SampleProject
 
 _LUA_CMAKE = """\
 cmake_minimum_required(VERSION 3.16)
@@ -10,6 +13,20 @@ list(FILTER sources EXCLUDE REGEX "luac[.]c$")
 add_executable(lua ${sources})
 target_compile_definitions(lua PRIVATE LUA_USE_LINUX)
 target_link_libraries(lua m dl)
+"""
+# Exercises an interpreter, and prints a line of results.
+LUA_SCRIPT = """
+local function fib(n) if n < 2 then return n end return fib(n - 1) + fib(n - 2) end
+local words, seed = {}, 1
+for i = 1, 100000 do
+  seed = seed * 48271 % 2147483647
+  words[i] = string.format("%x", seed):gsub("a+", "-")
+end
+table.sort(words)
+local next_word = coroutine.wrap(function() for _, w in ipairs(words) do coroutine.yield(w) end end)
+local sum = 0
+for _ = 1, #words do sum = (sum * 31 + #next_word()) % 1000003 end
+print(fib(30), sum, select(2, pcall(error, "caught")), #table.concat(words))
 """
 
 CXX = (
@@ -54,3 +71,49 @@ C = (
 )
 PROJECTS = {project.name: project for project in (*CXX, *C)}
 CXX_NAMES = tuple(project.name for project in CXX)
+
+
+def _cross(
+    project: SampleProject, system: str, machine: str, link_flags: str, headers: str = ""
+) -> SampleProject:
+    """`machine` are the flags that say what to build for."""
+    # Checks that link a program would need the firmware's start-up code.
+    checks = ["-DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY"] * (system == "Generic")
+    return dataclasses.replace(
+        project,
+        options=(*project.options, f"-DCMAKE_SYSTEM_NAME={system}", *checks),
+        compile_flags=f"{machine} {headers} -Oz -ffunction-sections -fdata-sections",
+        link_flags=link_flags,
+    )
+
+
+_FIRMWARE = Path(__file__).with_name("firmware")
+LWIP_ON_CORTEX_M = _cross(
+    SampleProject(
+        "lwip",
+        "lwip=2.1.3+dfsg1-2",
+        ("firmware", "lwip"),
+        folder=_FIRMWARE.name,
+        additions=tuple(
+            (str(path.relative_to(_FIRMWARE.parent)), path.read_text())
+            for path in _FIRMWARE.rglob("*.*")
+        ),
+    ),
+    "Generic",
+    "--target=thumbv7em-none-eabi -mcpu=cortex-m4 -mfloat-abi=soft",
+    f"{LINK_FLAGS} -nostdlib -L/usr/lib/arm-none-eabi/newlib/thumb/v7e-m/nofp",
+    "-isystem /usr/include/newlib/nano -isystem /usr/include/newlib",
+)
+NINJA_ON_AARCH64 = _cross(NINJA, "Linux", "--target=aarch64-linux-gnu", LINK_FLAGS)
+LUA_ON_RISC_V = _cross(PROJECTS["lua"], "Linux", "--target=riscv64-linux-gnu -mrelax", LINK_FLAGS)
+CMARK_ON_WASM = _cross(
+    SampleProject(
+        "cmark",
+        "cmark=0.30.2-6",
+        ("cmark_exe", "cmark_static"),
+        ("-DCMARK_TESTS=OFF", "-DCMARK_SHARED=OFF"),
+    ),
+    "Generic",
+    "--target=wasm32-wasi",
+    "-Wl,--gc-sections",  # wasm-ld cannot fold.
+)

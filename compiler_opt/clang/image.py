@@ -2,12 +2,14 @@
 
 import collections
 import hashlib
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from compiler_opt.clang import unwind
+from compiler_opt.clang import outlined, sizes, unwind
+from compiler_opt.clang.formats import Format
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.process.cancellation import CancellationManager
 
@@ -32,21 +34,48 @@ def symbol_id(symbol: bytes) -> int:
 
 
 def read_layout(manager: CancellationManager, toolchain: Toolchain, image: Path) -> Layout:
-    """Each function's code, unwind entry and exception table. Static namesakes count as one."""
+    """Each function's code, unwind entry, exception table and share of outlined code.
+
+    Static namesakes count as one. Empty if the image gives no sizes per function: Mach-O, COFF,
+    or one without symbols.
+    """
+    if (kind := Format.of_file(image)) in (Format.MACH_O, Format.COFF):
+        return {}
     table = manager.run([toolchain.llvm_nm, "--print-size", "--no-sort", "--defined-only", image])
-    with image.open("rb") as stream:
-        extra = {} if stream.read(4) == WASM_MAGIC else unwind.bytes_by_address(image)
+    extra = unwind.bytes_by_address(image) if kind is Format.ELF else {}
+    symbols = [
+        (symbol, int(address, 16), int(size, 16) + extra.get(int(address, 16), 0))
+        for address, size, symbol in _CODE_SYMBOL.findall(table)
+        if int(size, 16)
+    ]
+    moved = {address: size for name, address, size in symbols if name.startswith(outlined.PREFIX)}
+    shares = outlined.shares(image, moved, {address for _, address, _ in symbols})
     layout: Layout = {}
-    for address_text, size_text, symbol in _CODE_SYMBOL.findall(table):
-        address, size, function = int(address_text, 16), int(size_text, 16), symbol_id(symbol)
-        if size == 0:
+    for symbol, address, size in symbols:
+        if symbol.startswith(outlined.PREFIX):
             continue
-        size += extra.get(address, 0)
+        function, size = symbol_id(symbol), size + shares.get(address, 0)
         if function not in layout:
             layout[function] = Placement(address, size)
         elif layout[function].address != address:
             layout[function] = Placement(layout[function].address, layout[function].size + size)
     return layout
+
+
+def module_id(name: str) -> int:
+    """What stands for a whole module in a layout. No symbol has a NUL."""
+    return symbol_id(b"\0" + os.fsencode(name))
+
+
+def module_layout(
+    manager: CancellationManager, toolchain: Toolchain, objects: Mapping[str, bytes]
+) -> Layout:
+    """Where an image gives no layout: each module is as one function, of its object's size."""
+    measured = sizes.of_objects(manager, toolchain, objects.values())
+    return {
+        module_id(name): Placement(number, size.total)
+        for number, (name, size) in enumerate(zip(objects, measured, strict=True))
+    }
 
 
 def merge(layouts: Sequence[Layout]) -> Layout:

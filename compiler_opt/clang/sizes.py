@@ -1,9 +1,11 @@
-"""Sizes of objects and images, from llvm-size."""
+"""Sizes of objects and images, as llvm-size counts them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from compiler_opt.clang import mach_o
+from compiler_opt.clang.formats import Format
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.process.cancellation import CancellationManager
 
@@ -24,6 +26,24 @@ def measure(
 ) -> list[Size]:
     sizes = []
     for start in range(0, len(files), _FILES_PER_CALL):
-        table = manager.run([toolchain.llvm_size, "-B", *files[start : start + _FILES_PER_CALL]])
-        sizes += [Size(*map(int, row.split()[:2])) for row in table.splitlines()[1:]]
+        batch = files[start : start + _FILES_PER_CALL]
+        table = manager.run([toolchain.llvm_size, "-B", *batch])
+        # Each change of format starts with a new heading.
+        rows = [row.split() for row in table.splitlines() if row.lstrip()[:1].isdigit()]
+        for path, row in zip(batch, rows, strict=True):
+            if Format.of_file(path) is Format.MACH_O:
+                summary = mach_o.read(path.read_bytes())
+                sizes.append(Size(summary.text, summary.data))
+            else:
+                sizes.append(Size(int(row[0]), int(row[1])))
     return sizes
+
+
+def of_objects(
+    manager: CancellationManager, toolchain: Toolchain, objects: Collection[bytes]
+) -> list[Size]:
+    with manager.scratch_folder() as folder:
+        paths = [folder / f"{number}.o" for number in range(len(objects))]
+        for path, content in zip(paths, objects, strict=True):
+            path.write_bytes(content)
+        return measure(manager, toolchain, paths)

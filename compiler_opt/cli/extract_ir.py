@@ -9,6 +9,7 @@ from pathlib import Path
 from absl import flags
 
 from compiler_opt.cli.command import Command
+from compiler_opt.corpus import archive_members
 from compiler_opt.corpus.bitcode_files import extract_local_thinlto
 from compiler_opt.corpus.build import INPUT_TYPES, read_build
 from compiler_opt.corpus.embedded import Sections
@@ -31,10 +32,10 @@ def main() -> None:
     )
     for name, default, text in [
         ("cmd_filter", None, "Keep only modules with a cc1 argument that holds this regex."),
-        ("cmd_section_name", Sections.command, "For Mach-O, give __LLVM,__cmdline."),
-        ("bitcode_section_name", Sections.bitcode, "For Mach-O, give __LLVM,__bitcode."),
+        ("cmd_section_name", Sections.command, "In Mach-O, __LLVM,__cmdline by default."),
+        ("bitcode_section_name", Sections.bitcode, "In Mach-O, __LLVM,__bitcode by default."),
         ("llvm_objcopy_path", None, "Reads objects that are not ELF. Found by itself."),
-        ("clang_path", None, "Its llvm-dis reads local ThinLTO modules. Found by itself."),
+        ("clang_path", None, "Its tools read archives and local ThinLTO. Found by itself."),
     ]:
         command.define(flags.DEFINE_string, name, default, text)
     define_verbosity(command)
@@ -86,6 +87,8 @@ def _run(options: flags.FlagValues) -> None:
         else:
             settings = _settings(options)
             build = read_build(options.input, options.input_type, base)
+            if options.input_type != "json":
+                build = archive_members.unpack(build, manager, options.clang_path)
             results = extract(build, corpus, manager, options.num_workers, settings, progress)
     print_results(results, corpus, options.verbosity)
 

@@ -12,6 +12,9 @@ from compiler_opt.corpus.outcome import Outcome, Result
 from compiler_opt.errors import UserError
 
 INPUT_TYPES = ("json", "params", "directory", "bazel_aquery")
+# Bazel gives the second to a library that is linked whole.
+ARCHIVE_SUFFIXES = (".a", ".lo")
+_OBJECT_SUFFIXES = (".o", ".obj")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,15 +49,17 @@ def read_build(path: Path, input_type: str = "json", obj_base_dir: Path = Path()
             )
     if input_type == "json":
         entries = _database_entries(path)
+    elif input_type == "directory" and path.suffix in ARCHIVE_SUFFIXES and path.is_file():
+        entries = _objects_at([path.name], path.parent)
     elif input_type == "directory":
         entries = _objects_at(files_under(path, ".o"), path)
     elif input_type == "params":
         entries = _objects_at(_linked_objects(_params(path, obj_base_dir)), obj_base_dir)
     else:
-        entries = _objects_at(_linked_objects(_last_bazel_link(path)), obj_base_dir)
+        entries = _objects_at(_bazel_inputs(path, obj_base_dir), obj_base_dir)
     if not entries:
         raise UserError(f"found no objects in {path}. Check that --input_type={input_type} fits.")
-    return _without_repeats(path, entries)
+    return without_repeats(path, entries)
 
 
 def files_under(folder: Path, suffix: str) -> list[str]:
@@ -154,29 +159,49 @@ def _params(path: Path, base: Path) -> list[str]:
         raise UserError(f"{path} is not a linker parameter file: {error}") from None
 
 
-def _last_bazel_link(path: Path) -> list[str]:
+def _bazel_inputs(path: Path, base: Path) -> list[str]:
+    """Those of the last link, whose arguments are mostly in a parameter file."""
     try:
         links = [
             action for action in _read_json(path)["actions"] if action["mnemonic"] == "CppLink"
         ]
-        return [str(argument) for argument in links[-1]["arguments"]]
+        words = list(map(str, links[-1]["arguments"]))
+        included = {
+            f"@{each['execPath']}": list(map(str, each["arguments"]))
+            for each in links[-1].get("paramFiles", ())
+        }
     except (LookupError, TypeError):
         raise UserError(
             f"{path} holds no CppLink action with arguments. "
             "Write it with `bazel aquery --output=jsonproto TARGET`."
         ) from None
+    arguments = []
+    for word in words:
+        if word in included or not word.startswith("@"):
+            arguments += included.get(word, [word])
+        elif (base / word[1:]).exists():
+            arguments += _params(base / word[1:], base)
+        else:
+            raise UserError(
+                f"the link in {path} reads {base / word[1:]}, which does not exist. Give "
+                "--obj_base_dir=$(bazel info execution_root), or aquery --include_param_files."
+            )
+    if "-o" in arguments:
+        return _linked_objects(arguments)
+    # The action packs a static library.
+    return [argument for argument in arguments if argument.endswith(_OBJECT_SUFFIXES)]
 
 
 def _linked_objects(arguments: list[str]) -> list[str]:
-    """The objects of a link command. Without `-o`, the arguments are a plain list of objects."""
+    """The objects and archives of a link. Without `-o`, the arguments are a plain list of them."""
     if "-o" in arguments:
         output = arguments.index("-o")
         inputs = arguments[:output] + arguments[output + 2 :]
-        arguments = [argument for argument in inputs if argument.endswith((".o", ".obj"))]
+        arguments = [word for word in inputs if word.endswith(_OBJECT_SUFFIXES + ARCHIVE_SUFFIXES)]
     return [argument for argument in arguments if not argument.startswith("-")]
 
 
-def _without_repeats(origin: Path, entries: list[BuildObject | Result]) -> Build:
+def without_repeats(origin: Path, entries: list[BuildObject | Result]) -> Build:
     """Of several commands with one output, the last made the file that is on disk."""
     objects: list[BuildObject] = []
     rejected: list[Result] = []

@@ -56,7 +56,7 @@ def test_the_last_command_owns_a_shared_output(tmp_path):
 @pytest.mark.parametrize(
     "content",
     [
-        "-o\nout.o\na.o\n-lm\nlibz.a\nb c.o\n",
+        "-o\nout.o\na.o\n-lm\nb c.o\n",
         "\ufeffa.o\r\n\r\nb c.o \r\n",
         "# objects\na.o 'b c.o' -o out",
     ],
@@ -72,6 +72,19 @@ def test_bazel_aquery_takes_the_last_link(tmp_path):
     actions = [{"mnemonic": "CppLink", "arguments": ["cc", "-o", "x", o]} for o in ("a.o", "b.o")]
     (tmp_path / "query").write_text(json.dumps({"actions": [*actions, {"mnemonic": "Other"}]}))
     assert [o.subject for o in read_build(tmp_path / "query", "bazel_aquery").objects] == ["b.o"]
+
+
+def test_bazel_aquery_follows_parameter_files(tmp_path):
+    def inputs(**action):
+        (tmp_path / "query").write_text(json.dumps({"actions": [{"mnemonic": "CppLink"} | action]}))
+        return [o.subject for o in read_build(tmp_path / "query", "bazel_aquery", tmp_path).objects]
+
+    with pytest.raises(UserError, match="--include_param_files"):
+        inputs(arguments=["cc", "@x.params"])
+    included = [{"execPath": "x.params", "arguments": ["-o", "x", "a.o", "libb.lo"]}]
+    assert inputs(arguments=["cc", "@x.params"], paramFiles=included) == ["a.o", "libb.lo"]
+    (tmp_path / "x.params").write_text("rcsD\nlibc.a\nc.o\n")
+    assert inputs(arguments=["ar", "@x.params"]) == ["c.o"]
 
 
 @pytest.mark.parametrize(

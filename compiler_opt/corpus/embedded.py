@@ -8,11 +8,13 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from compiler_opt.clang import tools
+from compiler_opt.clang.formats import Format
 from compiler_opt.corpus.outcome import NoModule, Outcome
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 BITCODE_MAGIC = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")  # Bare, and in Apple's wrapper.
 _ARCHIVE_MAGIC = (b"!<arch>", b"!<thin>")
+_MACH_O_NAMES = {"command": "__LLVM,__cmdline", "bitcode": "__LLVM,__bitcode"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,10 +33,12 @@ class Sections:
             raise NoModule(Outcome.MISSING, f"there is no {path}") from None
         except OSError as error:
             raise NoModule(Outcome.UNREADABLE, error.strerror or "") from None
+        if Format.of(content) is Format.MACH_O and self.bitcode == Sections.bitcode:
+            return dataclasses.replace(self, **_MACH_O_NAMES).read(path, manager)
         if content.startswith(BITCODE_MAGIC):
             raise NoModule(Outcome.NOT_EMBEDDED, "it was compiled with -flto")
         if content.startswith(_ARCHIVE_MAGIC):
-            raise NoModule(Outcome.UNREADABLE, "it is an archive: list the objects in it instead")
+            raise NoModule(Outcome.UNREADABLE, "it is an archive, but empty or not named *.a")
         # Most objects of an ordinary build end here, unparsed. Mach-O names are "segment,section".
         if self.bitcode.rpartition(",")[2].encode() not in content:
             raise NoModule(Outcome.NOT_EMBEDDED, f"it has no section {self.bitcode}")

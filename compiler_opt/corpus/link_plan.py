@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import json
+import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ class Plan:
     recipes: tuple[Recipe, ...] = ()
     """A shared library comes before the recipes that use it."""
     skipped_modules: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """A sentence for each link that was left out because it cannot run here."""
 
     def groups(self) -> list[tuple[Recipe, ...]]:
         """The recipes, joined wherever they share a module or one links with another."""
@@ -43,7 +46,7 @@ class Plan:
 
     @classmethod
     def read(cls, corpus: Path, modules: Collection[str], prefix: str = "") -> "Plan":
-        """The plan of a corpus, which is empty without the file. Refuses one that cannot run.
+        """The plan of a corpus, which is empty without the file.
 
         In a combined corpus, the names of a part's `modules` start with `prefix`.
         """
@@ -60,15 +63,23 @@ class Plan:
             skipped = tuple(prefix + name for name in fields["skipped_modules"])
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise UserError(f"{path} cannot be read: {error!r}.{_WAY_OUT}") from None
+        working: dict[str, Recipe] = {}
+        warnings = []
         for recipe in recipes:
-            needs = f"{path}: the link of {recipe.name} needs"
-            for file in (recipe.directory, recipe.linker, *recipe.files):
-                if not Path(file).exists():
-                    raise UserError(f"{needs} {file}, which no longer exists.{_WAY_OUT}")
+            needs = f"{path}: the link of {recipe.target} needs"
             for module in recipe.modules:
                 if module not in modules:
                     raise UserError(f"{needs} {module}, which is not in the corpus.{_WAY_OUT}")
-        return cls(recipes, skipped)
+            files = (recipe.directory, recipe.linker, *recipe.files)
+            lost = [file for file in files if not os.path.exists(file)]  # noqa: PTH110 (a closed folder is no error)
+            if lost := lost or [name for name in recipe.libraries if name not in working]:
+                warnings.append(
+                    f"{needs} {lost[0]}, which is gone, so the standard link "
+                    f"measures its modules{', without LTO' * recipe.without_lto}."
+                )
+            else:
+                working[recipe.target] = recipe
+        return cls(tuple(working.values()), skipped, tuple(warnings))
 
 
 def _encode(item: Argument | Member) -> Any:

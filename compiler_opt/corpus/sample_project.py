@@ -26,6 +26,8 @@ class SampleProject:
     folder: str = "."
     # Files that the package lacks, as pairs of name and text.
     additions: tuple[tuple[str, str], ...] = ()
+    compile_flags: str = COMPILE_FLAGS
+    link_flags: str = LINK_FLAGS
 
     def fetch(self, manager: CancellationManager, source: Path) -> None:
         """Unpacks it as `source`, unless that is there already."""
@@ -38,6 +40,7 @@ class SampleProject:
             partial.rmdir()  # dpkg-source makes it.
             manager.run(["dpkg-source", "--no-copy", "-x", description, partial], math.inf)
             for name, text in self.additions:
+                (partial / name).parent.mkdir(parents=True, exist_ok=True)
                 (partial / name).write_text(text)
 
     def configure(
@@ -52,9 +55,9 @@ class SampleProject:
         settings = {
             "C_COMPILER": clang,
             "CXX_COMPILER": tools.find("clang++", beside=clang),
-            "C_FLAGS": COMPILE_FLAGS,
-            "CXX_FLAGS": COMPILE_FLAGS,
-            "EXE_LINKER_FLAGS": LINK_FLAGS,
+            "C_FLAGS": self.compile_flags,
+            "CXX_FLAGS": self.compile_flags,
+            "EXE_LINKER_FLAGS": self.link_flags,
             "BUILD_TYPE": "None",
             "EXPORT_COMPILE_COMMANDS": "ON",
         }
