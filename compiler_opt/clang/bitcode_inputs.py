@@ -63,6 +63,11 @@ def find(words: Sequence[str], directory: str) -> dict[int, str]:
     return found
 
 
+def is_bitcode(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(len(MAGIC)) == MAGIC
+
+
 def _may_hold_bitcode(path: str) -> bool:
     with open(path, "rb") as file:
         start = file.read(len(ARCHIVE_MAGIC))

@@ -41,6 +41,16 @@ def flags(base: str, with_default: bool) -> list[str]:
     return [argument for option in options for argument in ("-mllvm", option)]
 
 
+def late_stop(command: list[str]) -> list[str]:
+    """Flags under which the heuristic's answers give the plain build.
+
+    Clang stops asking once a module has doubled, which at -O2 it may. Some bound must stay, or
+    exceptions could inline mutual recursion without end.
+    """
+    option = "-ml-advisor-size-increase-threshold"
+    return [] if any(option in word for word in command) else ["-mllvm", f"{option}=20"]
+
+
 def read_header(stream: io.BufferedIOBase) -> list[dict] | None:
     """The specs of an observation's tensors, or None if clang wrote nothing."""
     return _specs(stream.readline())

@@ -103,9 +103,7 @@ def run(request: Request, options: flags.FlagValues, budget: Budget) -> dict[str
                 measured, objects = improved.corpus, improved.baseline_objects
                 free = [
                     (str(dataclasses.replace(saving, bytes=None)), saving.bytes)
-                    for saving in free_bytes.find(
-                        improved.corpus, *tools, improved.baseline_objects
-                    )
+                    for saving in free_bytes.find(measured, pool.manager, pool.toolchain, objects)
                 ]
                 folder = output / "saved_policy"
                 policy = Deployed.load(folder, pool.toolchain.features)

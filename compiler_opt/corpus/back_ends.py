@@ -81,7 +81,7 @@ def _native_links(
                     staging.add(f"{back_end.name}.cmd", os.fsencode("\0".join([*flags, ""])))
                     for suffix, file in back_end.files.items():
                         staging.add(back_end.name + suffix, file.read_bytes())
-            left: Sequence[Argument] = split.arguments[2:] if split else words
+            left: Sequence[Argument] = split.arguments[2:] if split else [*words]
             arguments = tuple(
                 items.get(each, each) if isinstance(each, str) else each for each in left
             )

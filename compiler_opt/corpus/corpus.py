@@ -84,6 +84,9 @@ class Program:
     # The build's own links of these modules. Without any, the standard link measures them.
     links: tuple[Recipe, ...] = ()
 
+    def for_lto(self) -> "Program":
+        return dataclasses.replace(self, modules=tuple(each.for_lto() for each in self.modules))
+
     @property
     def uses_lto(self) -> bool:
         """Whether its links do, and the corpus has what it takes to run them so."""

@@ -47,6 +47,7 @@ def run(folder: str, words: list[str], command: DriverCommand) -> int:
     # With the digest in the command, a cache tells policies apart.
     name = files.digest(advice.digest, bytes(use_model)).hex()
     flags = channel.flags(f"/dev/fd/{_FOLDER_DESCRIPTOR}/{name}", with_default)
+    flags += [] if any(use_model) else channel.late_stop(command.arguments)
     status = _converse(_with_flags(words, command, flags), name, make_advisor)
     if status >= 0 and not started:
         # Silence is normal at -O0, after a syntax error and on a cache hit, but only from clang.

@@ -42,8 +42,8 @@ class Planner(Explorer):
         super().__init__(base, experience, margins)
         self._share, self._shares = share, shares
 
-    def _best_first(self, rng: np.random.Generator) -> Iterator[int]:
-        ranked = np.fromiter(super()._best_first(rng), np.int64)
+    def best_first(self, rng: np.random.Generator) -> Iterator[int]:
+        ranked = np.fromiter(super().best_first(rng), np.int64)
         others = ranked % self._shares != self._share
         return iter(ranked[np.argsort(others, kind="stable")].tolist())
 

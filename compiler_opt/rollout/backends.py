@@ -49,6 +49,9 @@ def run(
     which every clang has, serves exploration and exceptions."""
     runs_itself = isinstance(request.policy, Heuristic | TflitePolicy) and not request.overrides
     backend = _development if toolchain.development and runs_itself else _channel
+    if isinstance(request.policy, Heuristic):
+        more = channel.late_stop(list(map(str, request.command)))
+        request = dataclasses.replace(request, command=[*request.command, *more])
     backend(manager, toolchain, request, dialogue)
 
 
@@ -90,7 +93,7 @@ def _channel(
     def make_advisor(names: list[str]) -> channel.Advisor:
         names = channel.true_names(names, clobbers)
         advise = request.policy.advisor(names)
-        if not request.overrides:
+        if not request.overrides and request.max_decisions == float("inf"):
             return advise
         override = sites.overridden(lambda _: dialogue.own_answers[-1], names, request.overrides)
 

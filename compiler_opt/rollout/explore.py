@@ -179,7 +179,7 @@ class Explorer:
         # How many more parts each flip may take. One that was tried alone gets company.
         room = [0] * len(flips)
         tries = self._experience.tries
-        for candidate in self._best_first(rng):
+        for candidate in self.best_first(rng):
             flip, owner = self._flip(candidate, owners, room)
             if flip is None:
                 continue
@@ -243,7 +243,7 @@ class Explorer:
                 yield function
                 pending += self._graph.inlined_into.get(function, ())
 
-    def _best_first(self, rng: np.random.Generator) -> Iterator[int]:
+    def best_first(self, rng: np.random.Generator) -> Iterator[int]:
         past = self._experience
         rate = (past.saved[self._kind] + _PRIOR_FUNCTIONS * self._prior) / (
             past.functions[self._kind] + _PRIOR_FUNCTIONS

@@ -8,11 +8,21 @@ from compiler_opt.clang import link, sizes
 from compiler_opt.clang.lto_options import Unsupported
 from compiler_opt.corpus import back_ends
 from compiler_opt.corpus.corpus import Module, Program
+from compiler_opt.errors import UserError
+from compiler_opt.policy import link_policy
 from compiler_opt.process.cancellation import ProcessFailed
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Job
 from compiler_opt.rollout.watch import Observer
+
+
+def link_policy_of(folder: Path | None, own: Deployed, pool: Pool) -> Deployed | None:
+    """What decides inside links under the policy `own`, which was loaded from `folder`."""
+    if folder is None:
+        return own
+    inner = link_policy.folder_of(str(folder))
+    return Deployed.load(Path(inner), pool.toolchain.features) if inner else None
 
 
 def compile_all(
@@ -53,5 +63,7 @@ def images(
                 program, decided = inner.programs[0], True
         except Unsupported as cause:
             observer.say(f"The policy does not decide inside the link of {program.name}: {cause}.")
+        except ProcessFailed as failure:
+            raise UserError(f"the LTO link of {program.name} fails: {failure}") from None
     with link.images(pool.manager, pool.toolchain, objects, program.links) as paths:
         yield paths, decided

@@ -50,7 +50,7 @@ class Job:
     record: Record = Record.NOTHING
     # Seconds; the manager's timeout holds too.
     timeout: float = math.inf
-    # The compile fails if overrides make clang ask more often than this.
+    # The compile fails if clang asks more often than this.
     max_decisions: float = math.inf
     # For a result that only passes through this process: see `Compiled.unsealed`.
     sealed: bool = False

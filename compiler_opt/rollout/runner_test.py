@@ -145,3 +145,13 @@ def test_a_corpus_compile_writes_nothing_into_the_build(runner, tmp_path, monkey
     compiled = runner.compile(Job(module, Heuristic(), record=EVERYTHING))
     assert np.count_nonzero(compiled.decisions.inlined) == 8
     assert set(tmp_path.rglob("*")) == before
+
+
+def test_the_heuristics_answers_give_the_plain_object_although_the_module_doubles(pool, tmp_path):
+    body = " + ".join(f"effect(x + {number})" for number in range(5))
+    users = "".join(f"int use{n}(int x) {{ return wide(x) + wide({n}); }}" for n in range(30))
+    text = f"int effect(int); inline int wide(int x) {{ return {body}; }} {users}"
+    [module] = load(projects.corpus(tmp_path, {"wide.cc": text}, flags=["-O3"])).modules
+    plain, answered = pool.submit([Job(module, None), Job(module, Heuristic())])
+    assert len(answered.result().decisions) == 60
+    assert answered.result().object == plain.result().object

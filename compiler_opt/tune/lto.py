@@ -76,7 +76,7 @@ class LtoTuner:
         return dict(zip(names, zip(self._plain, self._best, strict=True), strict=True)), notes
 
     def _build(self, policy: Deployed | None) -> tuple[dict[str, bytes], list[int]]:
-        modules = [module.for_lto() for each in self._programs for module in each.modules]
+        modules = [module for each in self._programs for module in each.for_lto().modules]
         objects = lto_build.compile_all(self._pool, modules, policy, self._observer)
         return objects, [lto_build.linked_size(self._pool, p, objects) for p in self._programs]
 

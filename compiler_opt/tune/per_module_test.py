@@ -15,7 +15,7 @@ from compiler_opt.tune.tuner import Tuner
 
 @pytest.mark.parametrize("target", ["arm64-apple-macos11", "x86_64-w64-windows-gnu"])
 def test_credit_per_module_finds_gains_and_says_so(pool, policy_dir, tmp_path, monkeypatch, target):
-    monkeypatch.setattr("compiler_opt.tune.tuner._BARREN_TRIALS", 4)
+    monkeypatch.setattr("compiler_opt.tune.search._MIN_BARREN_TRIALS", 4)
     flags = ["-Oz", "-ffunction-sections", f"--target={target}"]
     corpus = load(projects.corpus(tmp_path, projects.sources(2), flags=flags))
     saved = shutil.copytree(policy_dir, tmp_path / "saved_policy")
