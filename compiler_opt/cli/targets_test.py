@@ -59,8 +59,8 @@ SECTIONS { .text : { *(.text*) } > FLASH  .ARM.exidx : { *(.ARM.exidx*) } > FLAS
 # The search gives up sooner than it would for a user, since these programs have few calls.
 IMPATIENT = f"""compiler-opt() {{ '{sys.executable}' -c '
 from compiler_opt.cli import front_door
-from compiler_opt.tune import tuner
-tuner._BARREN_TRIALS = min(2, tuner._BARREN_TRIALS)
+from compiler_opt.tune import search
+search._MIN_BARREN_TRIALS = min(2, search._MIN_BARREN_TRIALS)
 front_door.main()' "$@"; }}
 """
 
