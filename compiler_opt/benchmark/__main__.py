@@ -10,7 +10,17 @@ from pathlib import Path
 from absl import flags
 
 from compiler_opt import atomic
-from compiler_opt.benchmark import extraction, modes, shrinking, training
+from compiler_opt.benchmark import (
+    cluster,
+    evolution,
+    extraction,
+    lto,
+    modes,
+    scale,
+    shrinking,
+    targets,
+    training,
+)
 from compiler_opt.benchmark.projects import PROJECTS
 from compiler_opt.benchmark.workbench import Workbench
 from compiler_opt.clang import toolchain
@@ -20,7 +30,7 @@ from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager
 
 _TRAINING_SUITES = "references,all,module_reward,few_compiles,unseen,single"
-_OTHER_SUITES = "learners,shrink,modes,extraction"
+_OTHER_SUITES = "learners,shrink,lto,targets,evolution,cluster,scale,modes,extraction"
 
 
 def main() -> None:
@@ -31,6 +41,12 @@ def main() -> None:
     command.define(flags.DEFINE_multi_string, "policy_path", [], "A policy to compare with.")
     command.define(flags.DEFINE_integer, "seeds", 3, "Runs of each training.", lower_bound=1)
     command.define(flags.DEFINE_list, "projects", ",".join(PROJECTS), "For the shrink suite.")
+    command.define(flags.DEFINE_list, "lto_builds", ",".join(lto.BUILDS), "For the lto suite.")
+    text = "For the targets suite."
+    command.define(flags.DEFINE_list, "targets", ",".join(targets.TARGETS), text)
+    text = "For the scale suite."
+    command.define(flags.DEFINE_multi_integer, "modules", scale.SIZES, text, lower_bound=1)
+    command.define(flags.DEFINE_list, "commands", ",".join(scale.COMMANDS), text)
     command.path("mlgo_extract_ir", "For the extraction suite: mlgo-utils' extract_ir.")
     command.define(flags.DEFINE_string, "clang_path", None, "The compiler. Found by itself.")
     command.num_workers()
@@ -51,10 +67,17 @@ def _run(options: flags.FlagValues) -> None:
         "single": lambda bench: training.single(bench, plan),
         "learners": lambda bench: training.learners(bench, plan),
         "shrink": lambda bench: shrinking.shrink(bench, seconds, options.projects),
+        "lto": lambda bench: lto.lto(bench, seconds, options.lto_builds),
+        "targets": lambda bench: targets.targets(bench, seconds, options.targets),
+        "evolution": lambda bench: evolution.evolution(bench, plan),
+        "cluster": cluster.cluster,
+        "scale": lambda bench: scale.scale(bench, options.modules, options.commands),
         "modes": modes.modes,
         "extraction": lambda bench: extraction.extraction(bench, options.mlgo_extract_ir),
     }
-    for flag, known in (("suites", list(suites)), ("projects", list(PROJECTS))):
+    choices = {"suites": list(suites), "projects": list(PROJECTS)}
+    choices |= {"lto_builds": list(lto.BUILDS), "targets": list(targets.TARGETS)}
+    for flag, known in choices.items():
         if unknown := set(getattr(options, flag)).difference(known):
             raise flags.Error(f"--{flag} takes {', '.join(known)}, not {min(unknown)}")
     if "extraction" in options.suites and not options.mlgo_extract_ir:

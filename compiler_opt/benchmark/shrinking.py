@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from compiler_opt.benchmark import tables
-from compiler_opt.benchmark.projects import PROJECTS
+from compiler_opt.benchmark.projects import LUA_SCRIPT, PROJECTS
 from compiler_opt.benchmark.workbench import Workbench
 from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import Command
@@ -20,19 +20,6 @@ from compiler_opt.report.build_lines import cmake_options
 # The builds whose time is compared are repeated this often, in turn.
 _TIMED = {"leveldb": 3, "lua": 3}
 _RUNS = 5
-_LUA_SCRIPT = """
-local function fib(n) if n < 2 then return n end return fib(n - 1) + fib(n - 2) end
-local words, seed = {}, 1
-for i = 1, 100000 do
-  seed = seed * 48271 % 2147483647
-  words[i] = string.format("%x", seed):gsub("a+", "-")
-end
-table.sort(words)
-local next_word = coroutine.wrap(function() for _, w in ipairs(words) do coroutine.yield(w) end end)
-local sum = 0
-for _ = 1, #words do sum = (sum * 31 + #next_word()) % 1000003 end
-print(fib(30), sum, select(2, pcall(error, "caught")), #table.concat(words))
-"""
 # A new helper and its use, a new check, a new member function, and a log line in a large function.
 _NINJA_EDITS = (
     (
@@ -169,7 +156,7 @@ def _lua_script(bench: Workbench, run: str) -> float:
     plain, shrunk = (
         bench.folder / "builds" / f"lua-{kind}" / "lua" for kind in ("plain", "shrunk")
     )
-    return _run_time_ratio(bench, [plain, "-e", _LUA_SCRIPT], [shrunk, "-e", _LUA_SCRIPT])
+    return _run_time_ratio(bench, [plain, "-e", LUA_SCRIPT], [shrunk, "-e", LUA_SCRIPT])
 
 
 def _edited(bench: Workbench, run: str) -> int:

@@ -13,8 +13,6 @@ from compiler_opt.clang.formats import Format
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.process.cancellation import CancellationManager
 
-WASM_MAGIC = b"\0asm"
-
 _CODE_SYMBOL = re.compile(rb"^([0-9a-f]+) ([0-9a-f]+) [tTwW] (.+)$", re.MULTILINE)
 
 

@@ -53,7 +53,7 @@ class LinkerCommand:
     def inputs(self) -> Iterator[tuple[str, bool]]:
         """Each argument, and whether it can name a file that the linker reads."""
         for before, argument in zip(("", *self.arguments), self.arguments, strict=False):
-            yield argument, option_name(before) not in _NAMING
+            yield argument, "=" in before or option_name(before) not in _NAMING
 
 
 def is_linker(program: str) -> bool:

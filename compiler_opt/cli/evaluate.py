@@ -41,7 +41,8 @@ def print_report(report: dict[str, Any]) -> None:
             line(f"  {program['name']}", program, "linked_bytes")
         if (more := len(report["programs"]) - _PROGRAMS) > 0:
             print(f"  and {more:,} more, in report.json")
-    line("Object size", report, "object_bytes")
+    if report["baseline"]["object_bytes"]:  # The objects of an LTO build are bitcode.
+        line("Object size", report, "object_bytes")
     outcomes = collections.Counter(module["outcome"] for module in report["modules"])
     print("Modules:", ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
 

@@ -29,7 +29,6 @@ WRITERS = {
     "train_locally": "--data_path={corpus} --root_dir={out}",
     "es_trainer": "--train_corpora={corpus} --output_path={out}",
 }
-TRAINERS = ["train_bc", "train_locally", "es_trainer"]
 
 
 @pytest.fixture
@@ -97,7 +96,7 @@ def test_a_second_run_is_kept_out_of_the_output(line, corpus_dir, tmp_path, scra
     assert not leftovers(out, scratch)
 
 
-@pytest.mark.parametrize("name", [name for name in WRITERS if name not in TRAINERS])
+@pytest.mark.parametrize("name", WRITERS)
 def test_a_full_output_disk_changes_nothing(line, corpus_dir, disk, scratch, name):
     shutil.copytree(corpus_dir, disk.view, dirs_exist_ok=True)
     shutil.copytree(corpus_dir, disk.view / "part")
@@ -106,7 +105,19 @@ def test_a_full_output_disk_changes_nothing(line, corpus_dir, disk, scratch, nam
     before = files(disk.view)
     with started(disk.prefix + line(name, disk.path), scratch) as process:
         assert "No space left on device\n  Free some space" in finish(process, 1)
-    assert files(disk.view) == before and not leftovers(disk.view, scratch)
+    after = {
+        path: content for path, content in files(disk.view).items() if "tfevents" not in path.name
+    }
+    assert after == before and not leftovers(disk.view, scratch)
+
+
+def test_a_full_scratch_disk_is_not_blamed_on_the_modules(corpus_dir, disk):
+    disk.fill(leave=4096)
+    command = commands.line("generate_default_trace", data_path=corpus_dir, num_workers=1)
+    with started(disk.prefix + command, disk.path) as process:
+        messages = finish(process, 1)
+    assert "No space left on device\n  Free some space" in messages and "warning" not in messages
+    assert not leftovers(disk.view)
 
 
 @pytest.mark.parametrize("full", ["output", "scratch"])

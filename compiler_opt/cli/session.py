@@ -6,6 +6,7 @@ import dataclasses
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -118,6 +119,8 @@ def compiling(
 ) -> Iterator[tuple[Pool, corpus.Corpus]]:
     """Checks the corpus and clang, then starts the workers."""
     data = corpus.load(data_path, chosen.edits)
+    for warning in data.warnings():
+        print(f"warning: {warning}", file=sys.stderr)
     if chosen.edits.replace:
         for module in data.modules:
             module.arguments()  # Raises now, not halfway through, if a flag to replace is absent.

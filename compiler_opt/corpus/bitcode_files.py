@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt.clang import tools
+from compiler_opt.corpus import limits
 from compiler_opt.corpus.build import files_under
 from compiler_opt.corpus.description import Description
 from compiler_opt.corpus.embedded import BITCODE_MAGIC
@@ -72,6 +73,7 @@ def _stems(folder: Path, suffix: str, corpus: Path) -> list[str]:
     if top.is_relative_to(written):
         written /= STAGING_FOLDER
     paths = files_under(folder, suffix)
+    limits.check_count(len(paths), folder)
     return [path.removesuffix(suffix) for path in paths if written not in (top / path).parents]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from compiler_opt.clang.driver_command import DriverCommand, expand_response_files, implied_object
+from compiler_opt.corpus import limits
 from compiler_opt.corpus.outcome import Outcome, Result
 from compiler_opt.errors import UserError
 
@@ -59,6 +60,7 @@ def read_build(path: Path, input_type: str = "json", obj_base_dir: Path = Path()
         entries = _objects_at(_bazel_inputs(path, obj_base_dir), obj_base_dir)
     if not entries:
         raise UserError(f"found no objects in {path}. Check that --input_type={input_type} fits.")
+    limits.check_count(len(entries), path)
     return without_repeats(path, entries)
 
 
@@ -81,6 +83,7 @@ def _objects_at(paths: list[str], base: Path) -> list[BuildObject | Result]:
 
 def _read_text(path: Path) -> str:
     try:
+        limits.check_list(path)
         text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
@@ -104,6 +107,7 @@ def _database_entries(database: Path) -> list[BuildObject | Result]:
         raise UserError(
             f"{database} has no entries. If bear wrote it, clean the build and record it again."
         )
+    limits.check_count(len(entries), database)
     read: list[BuildObject | Result] = []
     for number, entry in enumerate(entries, start=1):
         try:

@@ -1,5 +1,6 @@
 """A corpus on disk, as programs made of modules that are ready to compile."""
 
+import contextlib
 import dataclasses
 import os
 import re
@@ -8,12 +9,14 @@ from pathlib import Path, PurePosixPath
 
 from compiler_opt.clang.lto import index_flags
 from compiler_opt.clang.recipe import Recipe
+from compiler_opt.corpus import named_files
 from compiler_opt.corpus.description import FILE_NAME, Description
 from compiler_opt.corpus.flag_edits import FlagEdits, without_side_outputs
 from compiler_opt.corpus.link_plan import Plan
 from compiler_opt.errors import UserError
 
 _VERSION_SAMPLES = 20
+_COMMAND_SAMPLES = 500
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +44,9 @@ class Module:
 
     def arguments(self) -> list[str]:
         """Everything that follows `clang`, but for the output."""
+        return self.command().arguments
+
+    def command(self) -> named_files.Located:
         index = self.bitcode.with_suffix(".thinlto.bc")
         context = types.SimpleNamespace(module_full_path=self.bitcode, thinlto_full_path=index)
 
@@ -58,6 +64,10 @@ class Module:
             arguments = dataclasses.replace(self.edits, replace=replace).apply(stored)
         except UserError as error:
             raise UserError(f"{self.name}: {error}") from None
+        lost: list[str] = []
+        if override is None:
+            in_corpus = self.bitcode.parents[: len(self.object_name.parts)]
+            arguments, lost = named_files.locate(arguments, in_corpus)
         if "-cc1" not in arguments and "-c" not in arguments:
             arguments.append("-c")
         arguments += ["-x", "ir", str(self.bitcode)]
@@ -65,7 +75,8 @@ class Module:
         if self.description.has_thinlto or names_index:
             arguments = [a for a in arguments if not a.startswith("-fthinlto-index=")]
             arguments += index_flags(index)
-        return without_side_outputs(arguments) + list(map(fill, self.edits.add))
+        added = map(fill, self.edits.add)
+        return named_files.Located([*without_side_outputs(arguments), *added], lost)
 
     def _stored_command(self) -> list[str]:
         path = self.bitcode.with_suffix(".cmd")
@@ -98,10 +109,24 @@ class Program:
 class Corpus:
     path: Path
     programs: tuple[Program, ...]
+    link_warnings: tuple[str, ...] = ()
 
     @property
     def modules(self) -> list[Module]:
         return [module for program in self.programs for module in program.modules]
+
+    def warnings(self) -> list[str]:
+        """What of the build is gone, as after a move to another machine."""
+        modules = self.modules
+        lost: set[str] = set()
+        for module in modules[:: 1 + len(modules) // _COMMAND_SAMPLES]:
+            with contextlib.suppress(UserError, OSError):  # Its compile reports that.
+                lost.update(module.command().lost)
+        return [*self.link_warnings] + [
+            f"compiling without {file}, which is gone, so the code may differ from the build's. "
+            f"To use it, copy it into {self.path}."
+            for file in sorted(lost)
+        ]
 
     def clang_major(self) -> int | None:
         """The newest clang that signed the bitcode, going by each program's smallest modules."""
@@ -149,12 +174,14 @@ def load(path: Path, edits: FlagEdits | None = None, links: bool = True) -> Corp
         module = Module(name, bitcode, size, shared, edits or FlagEdits())
         programs.setdefault(owner(PurePosixPath(name).parent), []).append(module)
     divided = []
+    warnings: list[str] = []
     for part, modules in sorted(programs.items()):
         modules.sort(key=lambda module: module.object_name)
         prefix = f"{part}/" if part else ""
         plan = Plan.read(path / part, {m.name for m in modules}, prefix) if links else Plan()
         divided += _divide(modules, plan, part or path.name, prefix)
-    return Corpus(path, tuple(divided))
+        warnings += plan.warnings
+    return Corpus(path, tuple(divided), tuple(warnings))
 
 
 def _divide(modules: list[Module], plan: Plan, name: str, prefix: str) -> list[Program]:

@@ -5,6 +5,7 @@ import json
 from pathlib import Path, PurePosixPath
 
 from compiler_opt import atomic
+from compiler_opt.corpus import limits
 from compiler_opt.errors import UserError
 
 FILE_NAME = "corpus_description.json"
@@ -27,6 +28,7 @@ class Description:
             raise UserError(
                 f"{corpus} is not a corpus: it has no {FILE_NAME}. Make one with extract_ir."
             )
+        limits.check_list(path)
         try:
             fields = json.loads(path.read_bytes())
         except ValueError as error:
@@ -35,6 +37,7 @@ class Description:
             raise UserError(f'{path} must be a JSON object with a list of names under "modules"')
         if not fields["modules"]:
             raise UserError(f"{path} lists no modules. Run extract_ir again and read its summary.")
+        limits.check_count(len(fields["modules"]), path)
         for name in fields["modules"]:
             if name.startswith("/") or ".." in PurePosixPath(name).parts:
                 raise UserError(f"{path}: module {name} is outside the corpus folder")

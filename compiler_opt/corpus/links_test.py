@@ -204,8 +204,7 @@ def test_firmware_with_a_script_that_places_a_file_by_name(project):
     assert linked.size == project.built_size("fw")
     assert linked.layout[symbol_id(b"shared")].address == 0x1000
     (project.folder / "flash.ld").unlink()
-    with pytest.raises(UserError, match=r"flash\.ld, which no longer exists"):
-        load(project.corpus)
+    assert "flash.ld, which is gone" in load(project.corpus).link_warnings[0]
 
 
 def test_bad_given_commands(project):
@@ -237,8 +236,7 @@ def test_modules_outside_the_links_and_corpora_that_move(project, tmp_path):
     assert project.linked(program).size == size
 
     shutil.rmtree(project.folder)
-    with pytest.raises(UserError, match=r"(?s)no longer exists.*delete links\.json"):
-        load(project.corpus)
+    assert not any(program.links for program in project.programs)
     for content, message in {'{"version": 99}': "version 99", "[": "cannot be read"}.items():
         (project.corpus / "links.json").write_text(content)
         with pytest.raises(UserError, match=message):

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from compiler_opt.learn import export
+from compiler_opt.learn import evidence, export
 from compiler_opt.learn.standing import Standing, write_history
 from compiler_opt.policy import directory
 from compiler_opt.policy.network import Network
+from compiler_opt.rollout.baseline import Baseline
 from compiler_opt.rollout.watch import Observer
 
 CLONE = "the cloned heuristic"
@@ -43,12 +44,17 @@ class Champion:
 
     def open(
         self,
+        baseline: Baseline,
         start: Network,
         origin: str,
         measure: Callable[[Network], object],
         clone: Callable[[], Network],
     ) -> None:
         """Ends with a measured policy in `saved_policy`. `measure` must lead to `consider`."""
+        modules = len(baseline.corpus.modules)
+        self._may_replace = evidence.may_replace(
+            self._root, modules, baseline.share, self._observer
+        )
         self._origins.append((start, origin))
         # A policy that is already there stays until one beats it on today's corpus.
         if not self._incumbent:
@@ -70,7 +76,7 @@ class Champion:
         self.candidates.append(standing)
         # A policy that loses to the heuristic does not replace its clone, however slightly.
         eligible = not broken and (standing.score > 0 or standing.is_start == CLONE)
-        if first or (eligible and standing.score > self.best.score):
+        if first or (self._may_replace and eligible and standing.score > self.best.score):
             if not first:
                 self._export(network)
             self.best = standing

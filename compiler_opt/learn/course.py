@@ -19,7 +19,7 @@ from compiler_opt.policy.sites import Grain
 from compiler_opt.process.cancellation import ProcessFailed
 from compiler_opt.rollout import trial
 from compiler_opt.rollout.analysts import Filed, Packed
-from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.build import PER_MODULE, Build
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.explore import Experience
 from compiler_opt.rollout.pool import Pool
@@ -84,6 +84,8 @@ class Course:
         )
         self._planner: lesson.Planner | None = None
         self._adopt(baseline)
+        if self._base.unsized:
+            observer.say(f"{self.name}: {PER_MODULE}")
         self.baseline = self.sizes
         self.broken = False
         # Roughly seconds per build, but without a clock, so that a seeded run repeats.
@@ -152,7 +154,10 @@ class Course:
             for index, compiled in enumerate(self._compiles)
             if not network.agrees(names, compiled.decisions.features, compiled.decisions.inlined)
         ]
-        jobs = [Job(self._compiles[index].module, network, record=FOR_CREDIT) for index in stale]
+        jobs = [
+            Job(compiled.module, network, record=FOR_CREDIT, timeout=trial.patience(compiled))
+            for compiled in (self._compiles[index] for index in stale)
+        ]
         futures = self._pool.submit(jobs)
         self.explore(meanwhile)
         self.collect(leave=meanwhile)

@@ -130,7 +130,9 @@ class Evolver:
         warm = settings.training.warmstart_policy_dir
         origin = champion.WARM_START if warm else champion.CLONE
         self._observer.stage("Training")
-        self._champion.open(self._saved.anchor, origin, self._measure, lambda: clone(heuristic))
+        self._champion.open(
+            baseline, self._saved.anchor, origin, self._measure, lambda: clone(heuristic)
+        )
         current = self._saved.current
         self._measure(current)
         state = SearchState.restore(self._saved) or SearchState.origin(

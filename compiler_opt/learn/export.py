@@ -8,7 +8,7 @@ from tflite_runtime.interpreter import Interpreter
 
 from compiler_opt import atomic
 from compiler_opt.clang.channel import DECISION
-from compiler_opt.errors import UserError
+from compiler_opt.errors import UserError, as_os_error
 from compiler_opt.learn import agents, saved_model
 from compiler_opt.learn.backend import quietly, tf
 from compiler_opt.policy import answers, directory, files
@@ -45,7 +45,7 @@ def export(
                 converter = tf.lite.TFLiteConverter.from_saved_model(str(partial), ["action"])
                 model = converter.convert()
         except tf.errors.OpError as error:
-            raise UserError(f"cannot write {folder}: {error.message}") from None
+            raise as_os_error(error.message) from None
         [output] = Interpreter(model_content=model).get_output_details()
         directory.write_model(partial, TflitePolicy(model, output["name"]))
         directory.write_network(partial, network)

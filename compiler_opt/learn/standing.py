@@ -12,6 +12,8 @@ HISTORY = "history.json"
 
 # Growing one program outweighs shrinking another by as much.
 _HARM_FACTOR = 4
+# The history is written anew each round, so it holds about this many programs' sizes at most.
+_HISTORY_ROWS = 5000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +54,10 @@ class Standing:
 
 
 def write_history(root: Path, candidates: Sequence[Standing], best: Standing) -> None:
-    """Every policy that this run measured, and the index of the one that it saved."""
+    """The policies that this run measured, thinned if many, and the index of the saved one."""
+    step = 1 + len(candidates) * len(best.programs) // _HISTORY_ROWS
+    ends = (best, candidates[-1])
+    candidates = [each for n, each in enumerate(candidates) if n % step == 0 or each in ends]
     history = {
         "version": 1,
         "best": candidates.index(best),

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -22,6 +23,8 @@ from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.watch import Budget, Observer
 
 _MAX_THREADS = 8
+# More programs than this share their room for labels.
+_PROGRAMS_WITH_ALL_LABELS = 10
 # A build under a new policy may take longer than the last one did.
 _SAFETY = 1.1
 
@@ -87,8 +90,11 @@ class Trainer:
         self._sampled = baseline.sampled
         self._rng = np.random.default_rng([self._seed, saved.round if saved else 0])
         self._compiles_learned_from = len(baseline.corpus.modules)
+        room = min(1, _PROGRAMS_WITH_ALL_LABELS / len(baseline.programs))
+        training = self._settings.training
+        training = dataclasses.replace(training, max_labels=math.ceil(room * training.max_labels))
         for program, compiles in baseline.programs:
-            training, [rng] = self._settings.training, self._rng.spawn(1)
+            [rng] = self._rng.spawn(1)
             self.courses.append(
                 Course(program, self._pool, compiles, training, rng, self._observer)
             )
@@ -105,6 +111,7 @@ class Trainer:
         self._observer.stage("Training")
         warm = self._settings.training.warmstart_policy_dir
         self._champion.open(
+            baseline,
             self._state.anchor,
             champion.WARM_START if warm else champion.CLONE,
             self._measure,

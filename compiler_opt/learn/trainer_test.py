@@ -103,3 +103,16 @@ def test_large_rounds_with_analysts_learn_too(manager, toolchain, corpus, tmp_pa
         best = train(pool, corpus, tmp_path, rounds=2)
         assert best.gain > 0.1 and pool.finished > 2 * 8
         assert measured(pool, corpus, tmp_path) == best.programs[0].policy_bytes
+
+
+def test_a_short_run_on_a_sample_keeps_the_policy_of_a_long_one(
+    pool, corpus, tmp_path, monkeypatch
+):
+    assert train(pool, corpus, tmp_path, rounds=0).is_start
+    before = directory.load_network(tmp_path / "saved_policy")
+    monkeypatch.setattr("compiler_opt.rollout.sampling.MAX_MODULES", 1)
+    settings, observer = dataclasses.replace(QUICK, training=TrainingSettings(rounds=2)), Silent()
+    trainer = Trainer(pool, tmp_path, settings, 0, Budget(), observer)
+    trainer.run(Baseline(pool, corpus, Budget(), observer))
+    assert trainer.candidates[-1].gain > 0.1 and "so it stays" in " ".join(observer.messages)
+    assert directory.load_network(tmp_path / "saved_policy").same_as(before)

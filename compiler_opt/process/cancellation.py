@@ -13,11 +13,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from compiler_opt.errors import as_os_error
 from compiler_opt.process.reaper import Reaper
 
 Command = Sequence[str | Path]
 
 _WATCH_SECONDS = 0.05
+_RESERVED_BYTES = 4096
 
 
 class Cancelled(Exception):
@@ -124,10 +126,13 @@ class CancellationManager:
     ) -> Iterator[subprocess.Popen[bytes]]:
         """Runs `command` for the length of the block, and waits for it at the end.
 
-        Raises `Cancelled`, `TimedOut` or `ProcessFailed` unless it exits with status 0.
+        Raises `Cancelled`, `TimedOut` or `ProcessFailed` unless it exits with status 0, and
+        `OSError` if it failed on a full disk, which is no fault of its input.
         """
         timeout = self.timeout if timeout is None else timeout
         with tempfile.TemporaryFile(dir=self.scratch) as messages:
+            # Without room of its own, the message that the disk is full would be lost.
+            os.posix_fallocate(messages.fileno(), 0, _RESERVED_BYTES)
             options = {"stdin": subprocess.DEVNULL, "stdout": messages, "stderr": messages, **popen}
             options["env"] = {**self._reaper.environment, **popen.get("env", {})}
             child = self._spawn(command, timeout, options)
@@ -146,7 +151,10 @@ class CancellationManager:
             if child.timed_out:
                 raise TimedOut(f"{Path(command[0]).name} was stopped after {timeout:g} s")
             messages.seek(0)
-            raise ProcessFailed(_describe(command, process.returncode, messages.read(20_000)))
+            text = _describe(command, process.returncode, messages.read(20_000).rstrip(b"\0"))
+            if (full := as_os_error(text)).errno:
+                raise full
+            raise ProcessFailed(text)
 
     def run(self, command: Command, timeout: float | None = None, **popen: Any) -> bytes:
         """Runs `command` to its end and returns its standard output. Raises as `start` does."""

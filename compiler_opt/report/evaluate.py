@@ -7,14 +7,16 @@ import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from compiler_opt import atomic
 from compiler_opt.clang import link, sizes
+from compiler_opt.clang.bitcode_inputs import is_bitcode
 from compiler_opt.corpus.corpus import Corpus, Program
 from compiler_opt.errors import UserError
 from compiler_opt.report import breakdown, objects, page
 from compiler_opt.report.build_lines import build_lines
+from compiler_opt.rollout import lto_build
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Compiled, Job
@@ -40,6 +42,11 @@ class Background:
     notes: Sequence[str] = ()
 
 
+class _Lto(NamedTuple):
+    in_link: Deployed | None
+    observer: Observer
+
+
 @dataclasses.dataclass
 class _Findings:
     """Grows with each program."""
@@ -63,8 +70,14 @@ def evaluate(
     """Writes `report.json`, `report.html` and `objects/` under `output`, and returns the report.
 
     A module that fails without the policy is left out of both sides. One that fails only with it
-    counts at its baseline size.
+    counts at its baseline size. Inside LTO links, the policy at `background.policy_path` decides.
     """
+    background = background or Background()
+    in_link = None
+    if lto := {program.name for program in corpus.programs if program.uses_lto}:
+        in_link = lto_build.link_policy_of(background.policy_path, policy, pool)
+        programs = (each.for_lto() if each.name in lto else each for each in corpus.programs)
+        corpus = dataclasses.replace(corpus, programs=tuple(programs))
     observer.stage("Evaluating")
     found = _Findings()
     with objects.replacing(output / "objects") as folder:
@@ -75,15 +88,20 @@ def evaluate(
             modules = [rows[module.name] for module in program.modules]
             found.modules += modules
             if len(sides["baseline"]) < len(program.modules):
+                if program.name in lto:
+                    raise UserError(
+                        f"the LTO link of {program.name} lacks a module. See clang's message above."
+                    )
                 program = Program(program.name, program.modules)  # Its own link needs them all.
             if sides["baseline"]:
-                _link(pool, program, sides, modules, found)
+                stage = _Lto(in_link, observer) if program.name in lto else None
+                _link(pool, program, sides, modules, found, stage)
         if not found.programs:
             raise UserError(
                 f"none of the {len(found.modules)} modules in {corpus.path} compiled.\n"
                 "  See clang's messages above, and extract the corpus again with this clang."
             )
-    report = _report(pool, found, background or Background())
+    report = _report(pool, found, background)
     atomic.write(output / "report.json", json.dumps(report, indent=1) + "\n")
     atomic.write(output / "report.html", page.render(report))
     return report
@@ -129,6 +147,8 @@ def _compile(
 
     for side in SIDES:
         paths = {name: path for sides in built for name, path in sides[side].paths.items()}
+        # Bitcode has no code yet.
+        paths = {name: path for name, path in paths.items() if not is_bitcode(str(path))}
         measured = sizes.measure(pool.manager, pool.toolchain, list(paths.values()))
         totals = {name: size.total for name, size in zip(paths, measured, strict=True)}
         for name, row in rows.items():
@@ -142,14 +162,20 @@ def _link(
     built: dict[str, objects.Objects],
     modules: list[dict[str, Any]],
     found: _Findings,
+    lto: _Lto | None,
 ) -> None:
     tools = (pool.manager, pool.toolchain)
     row: dict[str, Any] = {"name": program.name, "links": [each.name for each in program.links]}
     with contextlib.ExitStack() as stack:
-        images = {
-            side: stack.enter_context(link.images(*tools, built[side], program.links))
-            for side in SIDES
-        }
+        images = {}
+        for side in SIDES:
+            if lto and side == "policy":
+                made = lto_build.images(pool, program, built[side], *lto)
+                images[side], decided = stack.enter_context(made)
+                where = "in the link too" if decided else "only before the link"
+                row["links"] = [f"{r.target} (LTO, with the policy {where})" for r in program.links]
+            else:
+                images[side] = stack.enter_context(link.images(*tools, built[side], program.links))
         for side in SIDES:
             row[side] = {
                 "object_bytes": sum(module[f"{side}_bytes"] or 0 for module in modules),

@@ -13,6 +13,11 @@ from compiler_opt.policy import sites
 from compiler_opt.rollout.linker import Linker
 from compiler_opt.rollout.runner import Compiled, Decisions
 
+PER_MODULE = (
+    "The linked image gives no sizes per function, so credit is per module: "
+    "a build tests one change in each, and gains come more slowly."
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Build:
@@ -93,8 +98,19 @@ class Build:
         return np.split(values, self._starts[1:-1])
 
     @functools.cached_property
+    def unsized(self) -> list[Compiled]:
+        """The modules in images without sizes per function, whose credit is per module."""
+        return [each for each in self.compiles if image.module_id(each.module.name) in self.layout]
+
+    @functools.cached_property
     def graph(self) -> "CallGraph":
-        return CallGraph.of(self.column("callers"), self.column("callees"), self.column("inlined"))
+        graph = CallGraph.of(self.column("callers"), self.column("callees"), self.column("inlined"))
+        # As if each function were inlined into its module: a change anywhere then reaches that.
+        for compiled in self.unsized:
+            module = image.module_id(compiled.module.name)
+            for caller in np.unique(compiled.decisions.callers).tolist():
+                graph.inlined_into.setdefault(caller, []).append(module)
+        return graph
 
 
 @dataclasses.dataclass(frozen=True)

@@ -20,8 +20,4 @@ class Linker:
         return link.link(self.manager, self.toolchain, objects, recipes)
 
     def object_sizes(self, compiles: Sequence[Compiled]) -> list[sizes.Size]:
-        with self.manager.scratch_folder() as folder:
-            paths = [folder / f"{number}.o" for number in range(len(compiles))]
-            for path, compiled in zip(paths, compiles, strict=True):
-                path.write_bytes(compiled.object)
-            return sizes.measure(self.manager, self.toolchain, paths)
+        return sizes.of_objects(self.manager, self.toolchain, [each.object for each in compiles])

@@ -17,6 +17,7 @@ import numpy as np
 from compiler_opt.clang import channel, remarks
 from compiler_opt.clang.image import symbol_id
 from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.corpus import limits
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import UserError
 from compiler_opt.policy import sites
@@ -120,6 +121,7 @@ class CompilationRunner:
         started = self.manager.clock()
         try:
             command: list[str | Path] = [*self.toolchain.launcher, self.toolchain.clang]
+            limits.check_module(job.module.bitcode_bytes)
             command += job.module.arguments()
         except (UserError, OSError) as error:
             return Compiled(job.module, Outcome.FAILED, self._no_decisions, problem=str(error))

@@ -22,6 +22,11 @@ _GRACE_SECONDS = 10
 _GRACE_DECISIONS = 2000
 
 
+def patience(compiled: Compiled) -> float:
+    """The seconds that the same module gets under other decisions."""
+    return _GRACE_SECONDS + _SLOWDOWN * compiled.seconds
+
+
 @dataclasses.dataclass(frozen=True)
 class Finding:
     """What changing the decisions about one callee saved. Negative if the program grew."""
@@ -69,7 +74,7 @@ class Trial:
         jobs = [
             dataclasses.replace(
                 self.policy.job(compiled.module, FOR_CREDIT),
-                timeout=_GRACE_SECONDS + _SLOWDOWN * compiled.seconds,
+                timeout=patience(compiled),
                 max_decisions=_GRACE_DECISIONS + 2 * len(compiled.decisions),
                 sealed=sealed,
             )

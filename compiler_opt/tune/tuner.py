@@ -13,7 +13,7 @@ from compiler_opt.learn.settings import Settings
 from compiler_opt.policy import answers, archive, directory, exceptions, files
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.rollout.baseline import Baseline
-from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.build import PER_MODULE, Build
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.watch import Budget
@@ -80,6 +80,8 @@ class Tuner:
         plain = Build.link(
             self._pool, [compiled for group in groups for compiled in group], programs
         )
+        if plain.unsized:
+            self._observer.say(PER_MODULE)
         if model and policy:
             self._observer.stage("Compiling with the policy")
             build, policy = self._best_start(plain, policy)

@@ -1,0 +1,53 @@
+"""What `shrink` gains in LTO builds, on the real link."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from compiler_opt.benchmark import projects, real_link, tables
+from compiler_opt.benchmark.workbench import Workbench
+from compiler_opt.corpus.sample_project import COMPILE_FLAGS, SampleProject
+from compiler_opt.report.build_lines import cmake_options
+
+_FLAGS = {"thin": "-flto=thin", "full": "-flto"}
+BUILDS = tuple(f"{name}-{kind}" for name in ("ninja", "lua") for kind in _FLAGS)
+
+
+def _run_lua(bench: Workbench, image: Path) -> bytes:
+    return bench.manager.run([image, "-e", projects.LUA_SCRIPT])
+
+
+def _run_ninja(bench: Workbench, image: Path) -> bytes:
+    """Lists the targets of its own build."""
+    commands = bench.manager.run([image, "-t", "targets", "all"], cwd=image.parent)
+    return commands.replace(bytes(image.parent), b"")
+
+
+def lto(bench: Workbench, seconds: float, builds: Sequence[str]) -> Iterator[str]:
+    rows = []
+    for build in builds:
+        name, kind = build.split("-")
+        flags = f"{COMPILE_FLAGS} {_FLAGS[kind]}"
+        project = dataclasses.replace(projects.PROJECTS[name], compile_flags=flags)
+        run = f"lto-{build}-{seconds:g}s"
+        check = _run_ninja if name == "ninja" else _run_lua
+        result = bench.result(
+            run, real_link.shrink_and_rebuild, bench, project, name, run, seconds, check
+        )
+        if name == "ninja":
+            bench.result(f"{run}-tests", _pass_unit_tests, bench, project, run)
+        rows.append([name, _FLAGS[kind], *real_link.cells(result)])
+    title = f"LTO builds: shrink --time_budget={seconds:g}s, then a rebuild"
+    yield tables.markdown(title, ["Project", "LTO", *real_link.HEADER], rows)
+
+
+def _pass_unit_tests(bench: Workbench, ninja: SampleProject, run: str) -> str:
+    """Raises unless they do."""
+    [launcher] = bench.command("compiler-opt-cc")
+    options = cmake_options(bench.folder / "runs" / run / "saved_policy", launcher)
+    build = bench.folder / "builds" / f"{run}-shrunk"
+    tools = (bench.manager, bench.source("ninja"), build, bench.toolchain.clang)
+    ninja.configure(*tools, ["-DBUILD_TESTING=ON", *options])
+    ninja.build(bench.manager, build, bench.cores, ["ninja_test"])
+    with bench.manager.scratch_folder() as folder:
+        return bench.manager.run([build / "ninja_test"], cwd=folder).splitlines()[-1].decode()

@@ -1,0 +1,75 @@
+"""Runs the recipes of docs/lto.md as they are written."""
+
+import json
+import re
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from compiler_opt.clang import sizes, tools
+from compiler_opt.testing import commands, projects
+
+PAGE = Path(__file__).parents[2] / "docs/lto.md"
+RECIPES = dict(re.findall(r"^### (.*?)\n.*?```sh\n(.*?)```", PAGE.read_text(), re.M | re.S))
+# Only the link sees that `wrap` has two calls, with which it folds to nothing.
+WRAP = """int effect(int);
+int wrap(int mode, int x) {
+  int sum = 0;
+  for (int i = 0; i < mode; i++) sum += effect(x + i);
+  return sum;
+}"""
+USES = " + ".join(f"use_{m}_{n}(one) + share_{m}_{n}(one)" for m in range(2) for n in range(8))
+MAIN = "".join(
+    f"int use_{m}_{n}(int); int share_{m}_{n}(int);" for m in range(2) for n in range(8)
+) + (
+    "volatile int one = 1; int wrap(int, int);"
+    "__attribute__((noinline)) int effect(int x) { return x * x + one; }"
+    f"int main() {{ return {USES} == 0 || wrap(1, one) + wrap(2, one) != 9; }}"
+)
+FILES = {
+    "m0.cc": projects.source(0).partition("volatile")[0],
+    "m1.cc": projects.source(1),
+    "wrap.cc": WRAP,
+    "main.cc": MAIN,
+    "CMakeLists.txt": "cmake_minimum_required(VERSION 3.21)\nproject(p CXX)\n"
+    "add_library(parts m0.cc m1.cc wrap.cc)\nadd_executable(program main.cc)\n"
+    "target_link_libraries(program parts)\n",
+    "Makefile": "program: m0.o m1.o main.o wrap.o\n\t$(CXX) $(CXXFLAGS) $(LDFLAGS) $^ -o $@\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("recipe", "program"),
+    [("ThinLTO with CMake", "build/program"), ("Full LTO with Make", "program")],
+)
+def test_the_recipe_gives_the_predicted_program(
+    recipe, program, manager, toolchain, tmp_path, monkeypatch
+):
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    compilers = tools.find("clang++", beside=toolchain.clang).parent
+    monkeypatch.setenv("PATH", f"{compilers}:{sysconfig.get_path('scripts')}", prepend=":")
+
+    def size():
+        subprocess.run([f"./{program}"], check=True)
+        return sizes.measure(manager, toolchain, [Path(program)])[0].total
+
+    plain, rest = RECIPES[recipe].split("compiler-opt shrink")
+    script = f"{plain}cp {program} plain\ncompiler-opt shrink{rest}"
+    said = subprocess.run(["bash", "-ec", script], capture_output=True, text=True)
+    assert said.returncode == 0 and "warning" not in said.stderr, said.stderr
+    assert "(with LTO)" in said.stdout and "The decisions before the link" in said.stdout
+    report = json.loads(Path("small/report.json").read_text())
+    [before] = sizes.measure(manager, toolchain, [Path("plain")])
+    assert size() == report["policy"]["linked_bytes"] < report["baseline"]["linked_bytes"]
+    assert report["baseline"]["linked_bytes"] == before.total
+    assert Path("small/saved_policy/link").exists() and "LINKER_LAUNCHER" in said.stdout
+
+    commands.succeed("compiler-opt tune", data_path="small/corpus", output_dir="small")
+    flags = {"data_path": "small/corpus", "policy_path": "small/saved_policy"}
+    commands.succeed("compiler-opt evaluate", output_dir="again", **flags)
+    again = json.loads(Path("again/report.json").read_text())
+    assert again["policy"]["linked_bytes"] <= report["policy"]["linked_bytes"]
