@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -27,6 +26,6 @@ def as_os_error(message: str) -> OSError:
     """For a failed write that another program or library reports only as text."""
     for code in _FULL:
         # As a cause, not as a string in a line of source that a compiler quotes.
-        if re.search(f"[:;] '?{os.strerror(code)}", message):
+        if any(lead + os.strerror(code) in message for lead in (": ", "; ", ": '", "; '")):
             return OSError(code, os.strerror(code))
     return OSError(message)

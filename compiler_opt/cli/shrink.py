@@ -92,13 +92,13 @@ def run(request: Request, options: flags.FlagValues, budget: Budget) -> dict[str
         terminal.count_down(budget)
         with atomic.exclusive(output):
             check_replaceable(output / "objects")
-            notes, sampled = _extract(request, chosen, options.num_workers, budget, terminal)
+            notes, extent = _extract(request, chosen, options.num_workers, budget, terminal)
             with session.compiling(options, chosen, output / "corpus") as (pool, corpus):
                 improved = plan.improve(
                     pool,
                     Stage(corpus, output, budget, terminal, then_evaluate=True),
                     lambda stage: shrink(pool, stage, chosen.learning, options.seed),
-                    sampled,
+                    extent,
                 )
                 measured, objects = improved.corpus, improved.baseline_objects
                 free = [
@@ -115,11 +115,12 @@ def run(request: Request, options: flags.FlagValues, budget: Budget) -> dict[str
 
 def _extract(
     request: Request, chosen: Configuration, workers: int, budget: Budget, terminal: Terminal
-) -> tuple[list[str], bool]:
-    """The sentences that say which link is the measure, and whether time allowed only a sample."""
+) -> tuple[list[str], plan.Extent]:
+    """The sentences that say which link is the measure, and how much of it may be measured."""
     build = read_build(request.build)
     corpus = request.output / "corpus"
-    whole = request.link_commands or request.link_targets or not plan.may_sample(request.output)
+    named_link = request.link_commands or request.link_targets
+    extent = plan.Extent.WHOLE if named_link else plan.extent_for(request.output)
     started = budget.elapsed()
 
     def enough(done: int, total: int) -> bool:
@@ -130,14 +131,14 @@ def _extract(
     with CancellationManager() as manager:
         manager.follow_job_control()
         terminal.stage("Extracting")
-        settings = Settings(enough=None if whole else enough)
+        settings = Settings(enough=None if extent is plan.Extent.WHOLE else enough)
         results = extract(build, corpus, manager, workers, settings, terminal.advance)
         if not all(result.outcome.gave_module for result in results):
             terminal.say(summarize(results))
         if any(result.outcome is Outcome.NO_TIME for result in results):
-            return [], True
+            return [], plan.Extent.SAMPLE
         if request.standard_link:
-            return ["Measuring by the standard link, as asked."], False
+            return ["Measuring by the standard link, as asked."], extent
         toolchain = session.check_clang(manager, chosen.tools, load(corpus, links=False))
         folder = request.build if request.build.is_dir() else request.build.parent
         given = [links.Given(command, folder.absolute()) for command in request.link_commands]
@@ -145,4 +146,4 @@ def _extract(
             build, results, corpus, manager, toolchain, given, request.link_targets, workers
         )
     terminal.say(notes[0])
-    return notes, False
+    return notes, extent

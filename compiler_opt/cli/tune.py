@@ -42,7 +42,8 @@ def _run(options: flags.FlagValues) -> None:
                 tuner = Tuner(pool, stage, options.seed)
                 return tuner.run(stage.baseline(pool), options.policy_path, chosen.learning)
 
-            improved = plan.improve(pool, Stage(corpus, options.output_dir, budget, terminal), tune)
+            whole = Stage(corpus, options.output_dir, budget, terminal)
+            improved = plan.improve(pool, whole, tune, plan.extent_for(options.output_dir))
     print("Linked size with the heuristic -> tuned:")
     for name, sizes in improved.sizes.items():
         print(f"  {name}: {change(*sizes)}")

@@ -1,6 +1,7 @@
 """Decides how a corpus is improved: whole, by a sample of its modules, or in the stages of LTO."""
 
 import dataclasses
+import enum
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -30,25 +31,32 @@ class Improved:
     baseline_objects: Mapping[str, bytes] = dataclasses.field(default_factory=dict)
 
 
-def may_sample(output: Path) -> bool:
-    """Not once the whole program was tuned: a sample's evidence must not undo that."""
-    return not tuned_whole(output)
+class Extent(enum.Enum):
+    """How much of the program the corpus has, and may be measured."""
+
+    SAMPLE = enum.auto()
+    AS_TIME_ALLOWS = enum.auto()
+    WHOLE = enum.auto()
 
 
-def improve(
-    pool: Pool, stage: Stage, method: Callable[[Stage], Tuned], sampled: bool = False
-) -> Improved:
-    """Leaves the policy in `stage.output`. `sampled` says that the corpus is a sample already."""
+def extent_for(output: Path) -> Extent:
+    """A sample's evidence must not undo what was tuned on the whole program."""
+    return Extent.WHOLE if tuned_whole(output) else Extent.AS_TIME_ALLOWS
+
+
+def improve(pool: Pool, stage: Stage, method: Callable[[Stage], Tuned], extent: Extent) -> Improved:
+    """Leaves the policy in `stage.output`."""
+    sampled = extent is Extent.SAMPLE
     modules = stage.corpus.modules
     needed = MIN_BUILDS * estimated_seconds(modules) / pool.workers
     hurried = needed > max(stage.budget.remaining(), _SHORTEST_SAMPLED_SECONDS)
     too_large = sum(module.bitcode_bytes for module in modules) > _MAX_BITCODE_BYTES
-    if sampled or ((hurried or too_large) and may_sample(stage.output)):
+    if sampled or ((hurried or too_large) and extent is Extent.AS_TIME_ALLOWS):
         stage = dataclasses.replace(stage, sampled=True)
     elif hurried:
         stage.observer.say(
-            "This run measures the whole program, as the last one did, and may take longer than "
-            f"its budget. Give --time_budget={3 * needed:.0f}."
+            "This run has to measure the whole program, and may take longer than its budget. "
+            f"Give --time_budget={3 * needed:.0f}."
         )
     if not stage.sampled and any(program.uses_lto for program in stage.corpus.programs):
         return Improved(stage.corpus, *LtoTuner(pool, stage, method).run())

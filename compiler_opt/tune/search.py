@@ -118,7 +118,8 @@ class Search:
                 break
             test = Trial(self._pool, self.build, self.policy, [winner.flip for winner in winners])
             build, findings = test.finish()
-            gained = self.build.size - build.size
+            # An aligned section after the code hides small savings until they add up.
+            gained = self.build.size - build.size or _code_bytes(self.build) - _code_bytes(build)
             self._combine &= gained >= _ADDS_UP * sum(winner.saved for winner in winners)
             if test.complete and gained > 0 and build.within(self._baseline):
                 self.build, self.policy, self._explorer = build, test.policy, None
@@ -130,6 +131,10 @@ class Search:
             paid = [winner for winner, saved in zip(winners, savings, strict=True) if saved > 0]
             winners = paid if len(paid) < len(winners) else paid[: len(paid) // 2]
         return False
+
+
+def _code_bytes(build: Build) -> int:
+    return sum(placement.size for placement in set(build.layout.values()))
 
 
 def _compatible(winners: Sequence[_Winner], combine: bool) -> tuple[list[_Winner], list[_Winner]]:
