@@ -88,22 +88,26 @@ def _cross(
 
 
 _FIRMWARE = Path(__file__).with_name("firmware")
-LWIP_ON_CORTEX_M = _cross(
-    SampleProject(
-        "lwip",
-        "lwip=2.1.3+dfsg1-2",
-        ("firmware", "lwip"),
-        folder=_FIRMWARE.name,
-        additions=tuple(
-            (str(path.relative_to(_FIRMWARE.parent)), path.read_text())
-            for path in _FIRMWARE.rglob("*.*")
-        ),
-    ),
-    "Generic",
-    "--target=thumbv7em-none-eabi -mcpu=cortex-m4 -mfloat-abi=soft",
-    f"{LINK_FLAGS} -nostdlib -L/usr/lib/arm-none-eabi/newlib/thumb/v7e-m/nofp",
-    "-isystem /usr/include/newlib/nano -isystem /usr/include/newlib",
-)
+
+
+def _firmware(name: str, package: str, folder: str, flags: str = "") -> SampleProject:
+    """The library `name`, in an image for a Cortex-M4."""
+    files = tuple(
+        (str(path.relative_to(_FIRMWARE.parent)), path.read_text())
+        for path in _FIRMWARE.rglob("*.*")
+    )
+    return _cross(
+        SampleProject(name, package, ("firmware", name), folder=folder, additions=files),
+        "Generic",
+        f"--target=thumbv7em-none-eabi -mcpu=cortex-m4 -mfloat-abi=soft {flags}",
+        f"{LINK_FLAGS} -nostdlib -L/usr/lib/arm-none-eabi/newlib/thumb/v7e-m/nofp",
+        "-isystem /usr/include/newlib/nano -isystem /usr/include/newlib",
+    )
+
+
+LWIP_ON_CORTEX_M = _firmware("lwip", "lwip=2.1.3+dfsg1-2", "firmware")
+LWIP_WITH_LTO = _firmware("lwip", "lwip=2.1.3+dfsg1-2", "firmware", "-flto")
+PUGIXML_ON_CORTEX_M = _firmware("pugixml", "pugixml=1.13-0.2", "firmware/xml")
 NINJA_ON_AARCH64 = _cross(NINJA, "Linux", "--target=aarch64-linux-gnu", LINK_FLAGS)
 LUA_ON_RISC_V = _cross(PROJECTS["lua"], "Linux", "--target=riscv64-linux-gnu -mrelax", LINK_FLAGS)
 CMARK_ON_WASM = _cross(

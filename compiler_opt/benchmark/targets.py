@@ -65,12 +65,15 @@ class Target(NamedTuple):
     packages: str
 
 
+_FOR_FIRMWARE = "libnewlib-arm-none-eabi qemu-system-arm"
 TARGETS = {
-    "cortex-m": Target(
-        projects.LWIP_ON_CORTEX_M,
+    "cortex-m": Target(projects.LWIP_ON_CORTEX_M, "firmware", _run_firmware, _FOR_FIRMWARE),
+    "cortex-m-lto": Target(projects.LWIP_WITH_LTO, "firmware", _run_firmware, _FOR_FIRMWARE),
+    "cortex-m-c++": Target(
+        projects.PUGIXML_ON_CORTEX_M,
         "firmware",
         _run_firmware,
-        "libnewlib-arm-none-eabi qemu-system-arm",
+        f"{_FOR_FIRMWARE} gcc-arm-none-eabi libstdc++-arm-none-eabi-dev",
     ),
     "aarch64": Target(
         projects.NINJA_ON_AARCH64, "ninja", _run_ninja, "libstdc++-12-dev-arm64-cross qemu-user"

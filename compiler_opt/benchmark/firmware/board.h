@@ -1,4 +1,4 @@
 #pragma once
 
 void board_print(const char *text);
-_Noreturn void board_exit(int failed);
+__attribute__((noreturn)) void board_exit(int failed);

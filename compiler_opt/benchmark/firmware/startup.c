@@ -30,7 +30,7 @@ void reset(void) {
 void *_sbrk(int bytes) { return (void *)-1; }
 
 // Debian's clang has no runtime library for this target, and lwIP needs only this much of one.
-unsigned long long __aeabi_llsr(unsigned long long value, int bits) {
+__attribute__((weak)) unsigned long long __aeabi_llsr(unsigned long long value, int bits) {
   for (volatile int left = bits; left > 0; left--) value >>= 1;
   return value;
 }
