@@ -5,7 +5,7 @@ The launcher does this on every link, so only cheap modules may be imported here
 
 import mmap
 import os
-from _collections_abc import Sequence
+from _collections_abc import Iterator, Sequence
 
 MAGIC = b"BC\xc0\xde"
 ARCHIVE_MAGIC = b"!<arch>\n"
@@ -13,8 +13,15 @@ THIN_ARCHIVE_MAGIC = b"!<thin>\n"
 # What ends the header of an archive's member.
 _HEADER_END = b"`\n"
 
-STATIC = frozenset({"Bstatic", "static", "dn", "non_shared"})
-DYNAMIC = frozenset({"Bdynamic", "dy", "call_shared"})
+_STATIC = frozenset({"Bstatic", "static", "dn", "non_shared"})
+_DYNAMIC = frozenset({"Bdynamic", "dy", "call_shared"})
+# The argument after one of these is no input, even if a file has that name.
+_NAMING = frozenset(
+    {
+        *("soname", "h", "rpath", "rpath-link", "dynamic-linker", "exclude-libs", "f", "F"),
+        *("m", "z", "e", "entry", "u", "undefined", "y", "wrap", "defsym", "mllvm", "o", "output"),
+    }
+)
 _JOINED = {"L": "-L", "library-path": "-L", "l": "-l", "library": "-l"}
 
 
@@ -36,6 +43,20 @@ def joined(arguments: Sequence[str]) -> list[str]:
     return words
 
 
+def inputs(words: Sequence[str]) -> Iterator[tuple[str, bool, bool]]:
+    """Each word, whether it can name a file to read, and whether `-l` then skips shared ones."""
+    static = [False]
+    for before, word in zip(("", *words), words, strict=False):
+        name = option_name(word)
+        if name in _STATIC | _DYNAMIC:
+            static[-1] = name in _STATIC
+        elif name == "push-state":
+            static.append(static[-1])
+        elif name == "pop-state" and len(static) > 1:
+            static.pop()
+        yield word, "=" in before or option_name(before) not in _NAMING, static[-1]
+
+
 def library_files(library: str, static: bool) -> list[str]:
     """The names that `-l` looks for in each folder, in order."""
     if library.startswith(":"):
@@ -47,15 +68,12 @@ def find(words: Sequence[str], directory: str) -> dict[int, str]:
     """By position among `joined` words, the path of each file that may bring bitcode."""
     folders = [os.path.join(directory, word[2:]) for word in words if word.startswith("-L")]
     found = {}
-    static = False
-    for position, word in enumerate(words):
+    for position, (word, is_input, static) in enumerate(inputs(words)):
         paths = []
-        if option_name(word) in STATIC | DYNAMIC:
-            static = option_name(word) in STATIC
-        elif word.startswith("-l"):
+        if is_input and word.startswith("-l"):
             names = library_files(word[2:], static)
             paths = [os.path.join(folder, name) for folder in folders for name in names]
-        elif not word.startswith("-") and words[position - 1] != "-o":
+        elif is_input and not word.startswith("-"):
             paths = [os.path.join(directory, word)]
         path = next(filter(os.path.isfile, paths), None)
         if path and _may_hold_bitcode(path):

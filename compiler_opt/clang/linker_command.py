@@ -5,7 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt.clang.bitcode_inputs import joined, option_name
@@ -34,13 +34,6 @@ _DROPPED_FOR_PLUGIN = re.compile(
     r"(jobs|cache-.*|obj-path|dwo_dir|save-temps|stats-file|time-trace|emit-.*|opt-remarks-.*"
     r"|thinlto-.*)(=.*)?"
 )
-# The argument after one of these is no input, even if a file has that name.
-_NAMING = frozenset(
-    {
-        *("soname", "h", "rpath", "rpath-link", "dynamic-linker", "exclude-libs", "f", "F"),
-        *("m", "z", "e", "entry", "u", "undefined", "y", "wrap", "defsym", "mllvm"),
-    }
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,11 +42,6 @@ class LinkerCommand:
     arguments: tuple[str, ...]
     """`-l` and `-L` are joined to their values."""
     output: str
-
-    def inputs(self) -> Iterator[tuple[str, bool]]:
-        """Each argument, and whether it can name a file that the linker reads."""
-        for before, argument in zip(("", *self.arguments), self.arguments, strict=False):
-            yield argument, "=" in before or option_name(before) not in _NAMING
 
 
 def is_linker(program: str) -> bool:

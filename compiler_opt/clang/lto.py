@@ -82,6 +82,9 @@ def split(
         return None
     require_lld(manager, linker)
     options = Options(words)
+    if inputs.archives and options.excluded & {"ALL", *inputs.archives}:
+        # The members become plain objects, whose symbols would be exported.
+        raise Unsupported("--exclude-libs covers an archive of bitcode")
     command = linker_command.without_outputs(
         linker, [str(staged[at].path) if at in staged else word for at, word in enumerate(words)]
     )
@@ -93,6 +96,8 @@ def split(
     saving += ["--no-demangle", f"--thinlto-jobs={options.jobs}", "-o", str(image)]
     first_pass = response_file.write(folder / "arguments", [*command.arguments, *saving])
     manager.run([linker, first_pass], cwd=cwd)
+    if not reasons.exists():
+        return None  # It linked nothing, as with --version.
 
     output = Path(command.output).name
     modules = _thin_modules(folder / "image.resolution.txt", inputs.folder, Path(cwd))
@@ -113,7 +118,8 @@ def split(
         _require_known(manager, linker, back_ends[0].flags)
     native = _native_arguments(words, staged, [Object(each.name) for each in back_ends])
     replaced = [paths[position] for position in staged]
-    native += _same_members(reasons, inputs)
+    # The first pass has checked the version script, which may name symbols that LTO removes.
+    native += [*_same_members(reasons, inputs), "--undefined-version"]
     return Split(back_ends, native, replaced, options.jobs, options.dwo_folder)
 
 
@@ -132,6 +138,7 @@ class _Inputs:
         self.need_lto_pipeline = False
         # As lld's reports spell them.
         self.bitcode: set[str] = set()
+        self.archives: set[str] = set()
         self._archiver = archiver
         self._staged: dict[Path, _Staged | None] = {}
         self._names: collections.Counter[Path] = collections.Counter()
@@ -157,6 +164,7 @@ class _Inputs:
         kinds = [self._is_bitcode(each.content) for each in members]
         if not any(kinds):
             return None
+        self.archives.add(path.name)
         copy = self._place(self.folder, path.name)
         files = [self._place(self.folder.with_name("members"), m.file_name) for m in members]
         for file, member, is_bitcode in zip(files, members, kinds, strict=True):

@@ -27,6 +27,7 @@ _CC1_OPTIONS = {
 }
 # lld turns these on whatever it is told.
 _ALWAYS = ("function-sections", "data-sections", "addrsig")
+_SEPARATE_VALUE = ("mllvm", "plugin-opt", "threads", "thinlto-jobs", "exclude-libs")
 _POSITION_INDEPENDENT = {"pie": True, "pic-executable": True, "no-pie": False}
 
 
@@ -42,6 +43,8 @@ class Options:
         # Options of LLVM's that clang may not know.
         self.passed_on: list[str] = []
         self.dwo_folder = ""
+        # The archives whose symbols the output does not export.
+        self.excluded: set[str] = set()
         self._target: list[str] = []
         self._level = 2
         self._shared = self._pie = False
@@ -53,6 +56,8 @@ class Options:
                 self._read_llvm_option(value)
             elif level := re.fullmatch(r"lto-O(\d)", name):
                 self._level = int(level[1])
+            elif name == "exclude-libs":
+                self.excluded.update(re.split("[,:]", value))
             elif name == "dwo_dir":
                 self.dwo_folder = value
             elif name in settings:
@@ -91,7 +96,7 @@ def _options(words: Sequence[str]) -> Iterator[tuple[str, str]]:
     rest = iter(words)
     for word in rest:
         name, value = option_name(word), word.partition("=")[2]
-        if name in ("mllvm", "plugin-opt", "threads", "thinlto-jobs") and "=" not in word:
+        if name in _SEPARATE_VALUE and "=" not in word:
             value = next(rest, "")
         if name != "plugin-opt":
             yield name, value

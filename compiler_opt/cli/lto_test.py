@@ -13,20 +13,16 @@ from compiler_opt.testing import commands, projects
 
 PAGE = Path(__file__).parents[2] / "docs/lto.md"
 RECIPES = dict(re.findall(r"^### (.*?)\n.*?```sh\n(.*?)```", PAGE.read_text(), re.M | re.S))
-# Only the link sees that `wrap` has two calls, with which it folds to nothing.
+# Only the link sees that `wrap` has just two calls. Inlining both removes it.
 WRAP = """int effect(int);
-int wrap(int mode, int x) {
-  int sum = 0;
-  for (int i = 0; i < mode; i++) sum += effect(x + i);
-  return sum;
-}"""
+int wrap(int mode, int x) { return effect(x + mode) + effect(mode); }"""
 USES = " + ".join(f"use_{m}_{n}(one) + share_{m}_{n}(one)" for m in range(2) for n in range(8))
 MAIN = "".join(
     f"int use_{m}_{n}(int); int share_{m}_{n}(int);" for m in range(2) for n in range(8)
 ) + (
     "volatile int one = 1; int wrap(int, int);"
     "__attribute__((noinline)) int effect(int x) { return x * x + one; }"
-    f"int main() {{ return {USES} == 0 || wrap(1, one) + wrap(2, one) != 9; }}"
+    f"int main() {{ return {USES} == 0 || wrap(1, one) + wrap(2, one) != 22; }}"
 )
 FILES = {
     "m0.cc": projects.source(0).partition("volatile")[0],

@@ -4,6 +4,7 @@ A change stays only if the link gets smaller. Repeat the command to go on.
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from absl import flags
 
@@ -12,6 +13,7 @@ from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.evaluate import change
 from compiler_opt.cli.terminal import Terminal
+from compiler_opt.policy import link_policy
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.tune import plan
 from compiler_opt.tune.stage import Stage
@@ -39,8 +41,11 @@ def _run(options: flags.FlagValues) -> None:
         ):
 
             def tune(stage: Stage) -> Tuned:
+                model = options.policy_path
+                if model and stage.in_link:
+                    model = Path(link_policy.folder_of(str(model)) or model)
                 tuner = Tuner(pool, stage, options.seed)
-                return tuner.run(stage.baseline(pool), options.policy_path, chosen.learning)
+                return tuner.run(stage.baseline(pool), model, chosen.learning)
 
             whole = Stage(corpus, options.output_dir, budget, terminal)
             improved = plan.improve(pool, whole, tune, plan.extent_for(options.output_dir))

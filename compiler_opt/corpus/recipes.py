@@ -9,7 +9,7 @@ from pathlib import Path
 
 from compiler_opt.clang import linker_command
 from compiler_opt.clang.archives import Archiver
-from compiler_opt.clang.bitcode_inputs import DYNAMIC, STATIC, library_files, option_name
+from compiler_opt.clang.bitcode_inputs import inputs, library_files, option_name
 from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.clang.linker_command import LinkerCommand
 from compiler_opt.clang.recipe import Archive, Argument, Library, Member, Object, Recipe, Stored
@@ -93,10 +93,7 @@ class Reader:
         folders = [directory / word[2:] for word in link.arguments if word.startswith("-L")]
         arguments: list[Argument] = []
         files: list[str] = []
-        static = False
-        for word, is_input in link.inputs():
-            if option_name(word) in STATIC | DYNAMIC:
-                static = option_name(word) in STATIC
+        for word, is_input, static in inputs(link.arguments):
             path = None
             if is_input and word.startswith("-l"):
                 path = self._search(word[2:], folders, static)

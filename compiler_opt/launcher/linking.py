@@ -5,6 +5,7 @@ import math
 import os
 import re
 import signal
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -53,24 +54,23 @@ def link(policy: str, words: list[str]) -> int:
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, end)
         try:
-            split = lto.split(manager, linker, arguments, os.getcwd(), manager.scratch)
+            if split := lto.split(manager, linker, arguments, os.getcwd(), manager.scratch):
+                _link_natively(manager, policy, linker, split)
+                return 0
         except (Unsupported, ProcessFailed) as failure:
-            split, cause = None, failure
-        except Cancelled:
-            return -ended[0]
-        try:
-            if split:
-                return _link_natively(manager, policy, linker, split)
+            cause = failure
         except Cancelled:
             return -ended[0]
     # If the link is at fault, this says so in the linker's own words.
-    status = _run(words)
+    status = Child(words, {}, on_exit=lambda: None).wait()
     if cause and status == 0:
         _warn(linker_command.without_outputs(linker, arguments).output, cause)
     return status
 
 
-def _link_natively(manager: CancellationManager, policy: str, linker: str, split: lto.Split) -> int:
+def _link_natively(
+    manager: CancellationManager, policy: str, linker: str, split: lto.Split
+) -> None:
     clang = tools.find("clang", beside=Path(linker))
     folder = manager.scratch / "objects"
 
@@ -102,14 +102,14 @@ def _link_natively(manager: CancellationManager, policy: str, linker: str, split
             raise
     objects = {each.name: content for each, content in zip(largest_first, made, strict=True)}
     words = Workshop(manager, clang, objects, manager.scratch).words(split.arguments)
-    status = _run([linker, response_file.write(manager.scratch / "native", words)])
-    if status == 0:
-        _mend_dependencies(words, manager.scratch, split.replaced)
-    return status
-
-
-def _run(words: list[str]) -> int:
-    return Child(words, {}, on_exit=lambda: None).wait()
+    command = [linker, response_file.write(manager.scratch / "native", words)]
+    with manager.start(command, math.inf, stdout=None, stderr=subprocess.PIPE) as process:
+        warnings = process.communicate()[1]
+        if process.returncode > 0:
+            raise ProcessFailed(f"with the policy it fails.\n{os.fsdecode(warnings).rstrip()}")
+    sys.stderr.buffer.write(warnings)
+    sys.stderr.flush()
+    _mend_dependencies(words, manager.scratch, split.replaced)
 
 
 def _mend_dependencies(words: Sequence[str], scratch: Path, inputs: Sequence[str]) -> None:

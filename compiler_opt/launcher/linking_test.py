@@ -96,6 +96,30 @@ def test_whole_program_checks_still_work(eager, lto):
     assert eager.run("./app wrong").returncode not in (0, 1)
 
 
+@KINDS
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-Wl,--exclude-libs,libdep.a libdep.a",
+        "libdep.a -Wl,--exclude-libs=ALL",
+        "libdep.a -Wl,--version-script=versions",
+        "-L. -Wl,--push-state,-Bstatic,--pop-state -ldep",
+    ],
+)
+def test_a_shared_library_exports_and_needs_what_it_did(eager, lto, flags):
+    (eager.folder / "api.c").write_text(
+        "int dep(int); int helper(int x) { return dep(x); } int api(int x) { return helper(x); }"
+    )
+    (eager.folder / "dep.c").write_text("__attribute__((noinline)) int dep(int x) { return -x; }")
+    (eager.folder / "versions").write_text("{ global: api; local: helper; };")
+    eager.succeed(f"clang -Oz -fPIC {lto} -c api.c dep.c; llvm-ar-22 rcs libdep.a dep.o")
+    eager.succeed("clang -shared dep.c -o libdep.so")
+    link = f"{LINK} -shared api.o {flags} -o api.so; nm -D api.so | cut -c18-"
+    ours = eager.succeed(f"$L {link}")
+    assert ours.stdout == eager.succeed(link).stdout and "T api" in ours.stdout
+    assert ("warning" in ours.stderr) == ("exclude-libs" in flags)
+
+
 def test_a_thinlto_cache_serves_nothing_from_another_policy(eager):
     link = f"{LINK} -Wl,--thinlto-cache-dir=cache main.o effect.o -o app"
     eager.succeed(f"clang++ -Oz -flto=thin -c main.cc effect.cc; {link}; $L {link}")
@@ -134,6 +158,7 @@ def test_a_link_that_cannot_follow_the_policy_says_so(eager, link, cause):
 def test_errors_are_the_linkers_own_or_name_the_policy(eager):
     eager.succeed("clang++ -Oz -flto=thin -c main.cc effect.cc; cp effect.o again.o")
     assert "undefined symbol: effect" in eager.run(f"$L {LINK} main.o").stderr
+    assert "LLD" in eager.succeed(f"$L {LINK} main.o -Wl,--version").stdout
     twice = eager.run(f"$L {LINK} main.o effect.o again.o")
     assert twice.returncode == 1 and ">>> defined in again.o" in twice.stderr.replace("  ", "")
     shutil.rmtree(eager.policy / link_policy.FOLDER)

@@ -54,6 +54,8 @@ class _Findings:
     programs: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     modules: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     functions: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    # Whether the policy decided inside an LTO link.
+    in_link: bool = False
     sections: dict[str, collections.Counter[str]] = dataclasses.field(
         default_factory=lambda: {side: collections.Counter() for side in SIDES}
     )
@@ -172,6 +174,7 @@ def _link(
             if lto and side == "policy":
                 made = lto_build.images(pool, program, built[side], *lto)
                 images[side], decided = stack.enter_context(made)
+                found.in_link |= decided
                 where = "in the link too" if decided else "only before the link"
                 row["links"] = [f"{r.target} (LTO, with the policy {where})" for r in program.links]
             else:
@@ -202,7 +205,7 @@ def _report(pool: Pool, found: _Findings, background: Background) -> dict[str, A
             for side in SIDES
         },
         "policy_path": str(path.absolute()) if path else None,
-        "build_lines": build_lines(path, pool.toolchain.clang) if path else {},
+        "build_lines": build_lines(path, pool.toolchain.clang, found.in_link) if path else {},
         "notes": list(background.notes),
         "free_bytes": [{"advice": text, "bytes": size} for text, size in background.free_bytes],
         "history": [{"seconds": time, "gain": gain} for time, gain in background.history],

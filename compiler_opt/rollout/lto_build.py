@@ -10,10 +10,10 @@ from compiler_opt.corpus import back_ends
 from compiler_opt.corpus.corpus import Module, Program
 from compiler_opt.errors import UserError
 from compiler_opt.policy import link_policy
-from compiler_opt.process.cancellation import ProcessFailed
+from compiler_opt.process.cancellation import ProcessFailed, TimedOut
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Job
+from compiler_opt.rollout.runner import Job, Outcome
 from compiler_opt.rollout.watch import Observer
 
 
@@ -33,7 +33,8 @@ def compile_all(
     objects = {}
     for compiled in pool.results(jobs, observer):
         if not compiled.ok:
-            raise ProcessFailed(f"{compiled.module.name}: {compiled.problem}")
+            kind = TimedOut if compiled.outcome is Outcome.TIMED_OUT else ProcessFailed
+            raise kind(f"{compiled.module.name}: {compiled.problem}")
         objects[compiled.module.name] = compiled.object
     return objects
 

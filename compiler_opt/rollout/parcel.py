@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+from compiler_opt.corpus import limits
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import UserError
 from compiler_opt.rollout.runner import Job
@@ -69,6 +70,7 @@ class Parcel:
 def _command(module: Module, _identity: int) -> _Command:
     """Modules with different flag edits compare equal, so their identity is part of the key."""
     try:
+        limits.check_module(module.bitcode_bytes)
         arguments = module.arguments()
     except (UserError, OSError) as error:
         return _Command(pickle.dumps(UserError(str(error))), ())
@@ -129,6 +131,8 @@ class _Copy:
     """All that the runner asks of a module."""
 
     command: list[str] | UserError
+    # The sender has checked the size.
+    bitcode_bytes = 0
 
     def arguments(self) -> list[str]:
         if isinstance(self.command, UserError):

@@ -16,13 +16,14 @@ from compiler_opt.corpus import back_ends
 from compiler_opt.errors import UserError
 from compiler_opt.policy import exceptions, link_policy
 from compiler_opt.policy.exceptions import Exceptions
-from compiler_opt.process.cancellation import ProcessFailed
+from compiler_opt.process.cancellation import ProcessFailed, TimedOut
 from compiler_opt.rollout import lto_build
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.watch import Budget
 from compiler_opt.tune.stage import Stage, Unscored
+from compiler_opt.tune.tuner import BACKUP, STATE
 
 _SHARE_BEFORE_LINK = 0.35
 # Evaluating takes a plain build and one with the policy, whose link runs in two passes.
@@ -41,6 +42,7 @@ class LtoTuner:
         self._budget = whole.budget
         self._observer = whole.observer
         self._improve = improve
+        self._had_link_policy = (self._folder / link_policy.FOLDER).exists()
 
     def run(self) -> tuple[dict[str, tuple[int, int]], list[str]]:
         """Each program's size in the plain build and with the policy, and notes for the user."""
@@ -58,14 +60,15 @@ class LtoTuner:
         objects, before_link = self._before_link(plain_objects, reserve)
         self._best = self._outside = before_link
         self._published = False
-        if not (earlier := (self._folder / link_policy.FOLDER).exists()):
+        if not self._had_link_policy:
             self._publish(None)
         notes = []
         try:
             self._in_link(objects, Budget(self._budget.remaining() - reserve))
         except (Unsupported, UserError, ProcessFailed) as cause:
-            if earlier and isinstance(cause, UserError):
-                raise  # Perhaps only a timeout, which must not cost the policy that is there.
+            if self._had_link_policy and not isinstance(cause, Unsupported):
+                # Perhaps only a timeout, which must not cost the policy that is there.
+                raise UserError(f"{self._folder} is left as it is: {cause}") from None
             notes.append(f"The policy does not decide inside the link: {cause}")
         if not self._published:
             self._publish(None)
@@ -85,7 +88,7 @@ class LtoTuner:
     ) -> tuple[Mapping[str, bytes], list[int]]:
         work = self._resumed("before_link", self._folder)
         # New decisions here would void some of those inside the link, so a later run keeps them.
-        if not self._folder.exists() or len(self._programs) < len(self._corpus.programs):
+        if not self._had_link_policy or len(self._programs) < len(self._corpus.programs):
             share = Budget(_SHARE_BEFORE_LINK * (self._budget.remaining() - reserve))
             watcher = Unscored(self._observer, "before the link")
             self._improve(Stage(self._corpus, work, share, watcher))
@@ -96,8 +99,15 @@ class LtoTuner:
             objects, sizes = self._build(policy)
             if _within(sizes, self._plain):
                 return objects, sizes
+        except TimedOut as failure:
+            raise UserError(f"{failure}\n  Raise --compilation_timeout, and repeat.") from None
         except ProcessFailed:
             pass  # As when the image outgrew its memory region.
+        atomic.write(self._output / BACKUP, policy.exceptions.to_json())
+        self._observer.say(
+            "The decisions before the link do not pay with LTO, so they stay the heuristic's. "
+            f"Their exceptions move to {self._output / BACKUP}."
+        )
         atomic.write(self._first / exceptions.FILE_NAME, Exceptions(use_model=False).to_json())
         return plain_objects, self._plain
 
@@ -124,12 +134,12 @@ class LtoTuner:
                 self._publish(work / "saved_policy")
 
         watcher = Unscored(self._observer, "in the link")
-        self._improve(Stage(corpus, work, budget, watcher, on_best=on_best))
+        self._improve(Stage(corpus, work, budget, watcher, in_link=True, on_best=on_best))
 
     def _resumed(self, name: str, earlier: Path) -> Path:
-        """A stage's folder. It starts from the published policy where only that was kept."""
+        """A stage's folder. It starts from the published policy, which may be a newer commit's."""
         work = self._output / name
-        if earlier.exists() and not (work / "saved_policy").exists():
+        if earlier.exists():
             with atomic.new_directory(work / "saved_policy") as partial:
                 others = shutil.ignore_patterns(link_policy.FOLDER, link_policy.FILE_NAME)
                 shutil.copytree(earlier, partial, ignore=others, dirs_exist_ok=True)
@@ -143,6 +153,8 @@ class LtoTuner:
             (partial / link_policy.FILE_NAME).write_text(link_policy.render(bool(in_link)))
         if not in_link:
             shutil.rmtree(self._folder / link_policy.FOLDER, ignore_errors=True)
+        # That of an earlier run without LTO, which may say that only a sample was measured.
+        (self._output / STATE).unlink(missing_ok=True)
         self._published = bool(in_link)
         self._observer.gain(1 - sum(self._best) / sum(self._plain))
 

@@ -61,13 +61,19 @@ def improve(pool: Pool, stage: Stage, method: Callable[[Stage], Tuned], extent: 
     if not stage.sampled and any(program.uses_lto for program in stage.corpus.programs):
         return Improved(stage.corpus, *LtoTuner(pool, stage, method).run())
 
-    tuned = method(stage)
-    if any(module.for_lto() is not module for module in tuned.corpus.modules):
-        # Nothing has shown that the policy pays inside this build's links.
-        atomic.write(
-            stage.output / "saved_policy" / link_policy.FILE_NAME, link_policy.render(False)
-        )
+    def leave_links_alone(_: object) -> None:
+        """Nothing shows that the policy pays inside this build's LTO links."""
+        path = stage.output / "saved_policy" / link_policy.FILE_NAME
+        atomic.write(path, link_policy.render(in_link=False))
+
+    lto = any(module.for_lto() is not module for module in modules)
+    tuned = method(dataclasses.replace(stage, on_best=leave_links_alone) if lto else stage)
     notes = []
+    if stage.sampled and lto:
+        notes.append(
+            "The budget is too short to build with LTO. These sizes are without it, and your LTO "
+            "link can differ or even grow. A larger --time_budget measures it."
+        )
     if sampled or tuned.corpus is not stage.corpus:
         notes.append(
             f"The sizes are those of a sample of {len(tuned.corpus.modules):,} modules, by the "

@@ -22,6 +22,8 @@ class Stage:
     then_evaluate: bool = False
     # Whether only a part of the program is measured, as much as the budget allows.
     sampled: bool = False
+    # Whether the modules are those inside an LTO link.
+    in_link: bool = False
     # Called with the build of each policy that tuning has saved.
     on_best: Callable[[Build], None] = lambda build: None
 

@@ -21,7 +21,8 @@ from compiler_opt.tune import start
 from compiler_opt.tune.search import Search
 from compiler_opt.tune.stage import Stage
 
-_STATE = "tuning.npz"
+STATE = "tuning.npz"
+BACKUP = "previous_exceptions.json"
 _STATE_VERSION = 1
 _SAFETY = 1.15
 _SHARE_FOR_MIXING = 0.05
@@ -43,7 +44,7 @@ class Tuned:
 
 def tuned_whole(output: Path) -> bool:
     """Whether `output` has a policy that was tuned on all of its program."""
-    state = output / _STATE
+    state = output / STATE
     on_sample = state.exists() and _read_state(state).get("sampled", False)
     return (output / "saved_policy" / exceptions.FILE_NAME).exists() and not on_sample
 
@@ -57,7 +58,7 @@ class Tuner:
         self._pool = pool
         self._stage = stage
         self._folder = stage.output / "saved_policy"
-        self._state = stage.output / _STATE
+        self._state = stage.output / STATE
         self._seed = seed
         self._budget = stage.budget
         self._observer = stage.observer
@@ -119,7 +120,7 @@ class Tuner:
                 )
             if build.within(plain):
                 return build, policy
-            backup = self._state.with_name("previous_exceptions.json")
+            backup = self._state.with_name(BACKUP)
             atomic.write(backup, policy.exceptions.to_json())
             self._state.unlink(missing_ok=True)
             self._observer.say(f"The exceptions no longer pay. They move to {backup}.")
