@@ -28,7 +28,7 @@ from compiler_opt.rollout.trial import FOR_CREDIT
 _COMPILE_SECONDS = 600
 _TARGET_WORKERS = 200
 _TURNS = 3
-_IDLE_SECONDS = 3
+_IDLE_SECONDS = 20
 
 
 def cluster(
@@ -157,6 +157,15 @@ def _crew_cpu(parent: psutil.Process) -> float:
     return sum(sum(member.cpu_times()[:4]) for member in crew)
 
 
+def _compile_aside(bench: Workbench, module: corpus.Module) -> None:
+    """Keeps the cores busy without the cluster. Its heartbeats cost more CPU on busy ones."""
+    loop = f'while ((SECONDS < {_IDLE_SECONDS})); do "$@"; done'
+    command = [str(bench.toolchain.clang), *module.arguments(), "-o", "/dev/null"]
+    with contextlib.ExitStack() as stack:
+        for _ in range(bench.cores):
+            stack.enter_context(bench.manager.start(["bash", "-c", loop, "bash", *command]))
+
+
 def _costs(bench: Workbench, name: str, trials: int) -> dict[str, Any]:
     """Runs the trainer's own steps as it does for many workers, but on the few that are here."""
     from compiler_opt.learn import cloning, export, update
@@ -195,7 +204,7 @@ def _costs(bench: Workbench, name: str, trials: int) -> dict[str, Any]:
         explore(1)
         learn()
         before = used()
-        time.sleep(_IDLE_SECONDS)
+        _compile_aside(bench, program.modules[0])
         idle = used() - before
         idle /= idle[-1]
         # Heartbeats and polls go by the clock, and a few workers take long over a trial.

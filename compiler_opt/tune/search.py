@@ -1,5 +1,6 @@
 """Hill climbing on one program: try many flips, keep those that paid, confirm by the real link."""
 
+import collections
 import dataclasses
 from collections.abc import Sequence
 
@@ -16,6 +17,8 @@ from compiler_opt.rollout.trial import Trial
 _TRIALS_PER_STEP = 3
 # Flips in one function are combined for as long as they keep this part of their separate savings.
 _ADDS_UP = 0.5
+_BUILDS_PER_CONFIRMATION = 2
+_MAX_GROUPS = 16
 _MIN_BARREN_TRIALS = 40
 
 
@@ -54,6 +57,10 @@ class Search:
         # The functions that the last confirmation changed.
         self._changed: frozenset[int] = frozenset()
         self._combine = True
+        # Groups of winners that await their build, the next one last.
+        self._groups: collections.deque[list[_Winner]] = collections.deque(maxlen=_MAX_GROUPS)
+        # The answers of flips that won by credit, but by themselves did not shrink the link.
+        self._refuted: list[dict[int, bool]] = []
         # Trials until the program last got smaller, and since.
         self._fruitful = self._barren = 0
 
@@ -103,7 +110,10 @@ class Search:
         savings = [each.saved - each.disputed for each in finished.credits(*finished.finish())]
         for flip, saved in zip(finished.flips, savings, strict=True):
             self.experience.record(flip, saved)
-            if saved >= 1:
+            # Winning again by the same credit, a refuted flip would only spoil its company.
+            if saved >= 1 and not any(
+                each.items() <= flip.answers.items() for each in self._refuted
+            ):
                 outdated = finished.base is not self.build and self._changed & flip.functions
                 (self._retries if outdated else self._winners).append(_Winner(flip, saved))
         self._barren += 1
@@ -113,23 +123,35 @@ class Search:
         winners, collided = _compatible(self._winners, self._combine)
         self._winners = []
         self._retries += collided
-        for _ in range(2):
-            if not winners:
-                break
-            test = Trial(self._pool, self.build, self.policy, [winner.flip for winner in winners])
-            build, findings = test.finish()
-            # An aligned section after the code hides small savings until they add up.
-            gained = self.build.size - build.size or _code_bytes(self.build) - _code_bytes(build)
-            self._combine &= gained >= _ADDS_UP * sum(winner.saved for winner in winners)
-            if test.complete and gained > 0 and build.within(self._baseline):
-                self.build, self.policy, self._explorer = build, test.policy, None
-                self._changed = frozenset().union(*(winner.flip.functions for winner in winners))
-                self.experience.age(0.8)
-                self._fruitful, self._barren = self._fruitful + self._barren, 0
+        if winners:
+            self._groups.append(winners)
+        for _ in range(_BUILDS_PER_CONFIRMATION):
+            if self._groups and self._adopt(self._groups.pop()):
                 return True
-            savings = [each.saved for each in test.credits(build, findings)]
-            paid = [winner for winner, saved in zip(winners, savings, strict=True) if saved > 0]
-            winners = paid if len(paid) < len(winners) else paid[: len(paid) // 2]
+        return False
+
+    def _adopt(self, winners: list[_Winner]) -> bool:
+        """Makes the flips if together they pay. Otherwise notes which of them to try next."""
+        test = Trial(self._pool, self.build, self.policy, [winner.flip for winner in winners])
+        build, findings = test.finish()
+        # An aligned section after the code hides small savings until they add up.
+        gained = self.build.size - build.size or _code_bytes(self.build) - _code_bytes(build)
+        self._combine &= gained >= _ADDS_UP * sum(winner.saved for winner in winners)
+        if test.complete and gained > 0 and build.within(self._baseline):
+            self.build, self.policy, self._explorer = build, test.policy, None
+            self._changed = frozenset().union(*(winner.flip.functions for winner in winners))
+            self.experience.age(0.8)
+            self._fruitful, self._barren = self._fruitful + self._barren, 0
+            return True
+        savings = [each.saved for each in test.credits(build, findings)]
+        paid = [winner for winner, saved in zip(winners, savings, strict=True) if saved > 0]
+        if 0 < len(paid) < len(winners):
+            self._groups.append(paid)
+        elif len(paid) > 1:
+            # Credit is wrong about some, as when their cost is in data. Halving finds which.
+            self._groups += [paid[len(paid) // 2 :], paid[: len(paid) // 2]]
+        elif paid:
+            self._refuted.append(paid[0].flip.answers)
         return False
 
 

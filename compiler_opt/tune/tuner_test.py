@@ -54,3 +54,15 @@ def test_a_trainers_policy_is_not_overwritten(pool, corpus, policy_dir, tmp_path
 def test_training_goes_on_while_it_gains_more_than_tuning_would(sizes, pays):
     candidates = [Standing((ProgramResult("p", 100, size),), 0, 0, None) for size in sizes]
     assert training_pays(candidates, found_per_trial=0.02) == pays
+
+
+def test_a_flip_that_only_seems_to_pay_does_not_hide_one_that_does(pool, tmp_path):
+    """The link names only one copy of each caller, so credit misses most of their growth."""
+    text = """int effect(int); static volatile int state;
+    static int twice(int x) { return effect(x + 1) + state; }
+    static int often(int x) { return effect(x) * effect(x + 1) + effect(x - state) / effect(3); }
+    int second(int x) { return twice(x) - twice(x + state); }
+    int third(int x) { return often(x) + often(often(x + 1)); }"""
+    corpus = load(projects.corpus(tmp_path, {f"{copy}.cc": text for copy in range(4)}))
+    tuned = tune(pool, corpus, tmp_path / "out")
+    assert tuned.build.size < tuned.baseline.size
