@@ -24,7 +24,7 @@ T = TypeVar("T")
 # Below this many workers, the command's own process keeps up with ease.
 _WORKERS_PER_ANALYST = 16
 # Planning, linking and crediting a trial takes about this much less than compiling it.
-_MOST_WORKERS_PER_ANALYST = 30
+_MOST_WORKERS_PER_ANALYST = 23
 _FILES_IN_MEMORY = 4
 
 

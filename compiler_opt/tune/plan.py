@@ -18,6 +18,8 @@ from compiler_opt.tune.tuner import Tuned, tuned_whole
 _MAX_BITCODE_BYTES = 2e9
 # Below this, start-up dwarfs the compiles, and leaving modules out saves nothing.
 _SHORTEST_SAMPLED_SECONDS = 20
+# Only just measuring the whole program would leave no time for a gain.
+_CAUTION = 1.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,17 +50,20 @@ def improve(pool: Pool, stage: Stage, method: Callable[[Stage], Tuned], extent: 
     """Leaves the policy in `stage.output`."""
     sampled = extent is Extent.SAMPLE
     modules = stage.corpus.modules
+    real_lto = any(program.uses_lto for program in stage.corpus.programs)
     needed = MIN_BUILDS * estimated_seconds(modules) / pool.workers
-    hurried = needed > max(stage.budget.remaining(), _SHORTEST_SAMPLED_SECONDS)
+    # Where time may be short, measured speed decides. LTO is too far from its sample for that.
+    caution = 1 if real_lto or extent is Extent.WHOLE else _CAUTION
+    hurried = caution * needed > max(stage.budget.remaining(), _SHORTEST_SAMPLED_SECONDS)
     too_large = sum(module.bitcode_bytes for module in modules) > _MAX_BITCODE_BYTES
     if sampled or ((hurried or too_large) and extent is Extent.AS_TIME_ALLOWS):
-        stage = dataclasses.replace(stage, sampled=True)
+        stage = dataclasses.replace(stage, may_sample=True, partial=sampled)
     elif hurried:
         stage.observer.say(
             "This run has to measure the whole program, and may take longer than its budget. "
             f"Give --time_budget={3 * needed:.0f}."
         )
-    if not stage.sampled and any(program.uses_lto for program in stage.corpus.programs):
+    if real_lto and not stage.may_sample:
         return Improved(stage.corpus, *LtoTuner(pool, stage, method).run())
 
     def leave_links_alone(_: object) -> None:
@@ -69,7 +74,7 @@ def improve(pool: Pool, stage: Stage, method: Callable[[Stage], Tuned], extent: 
     lto = any(module.for_lto() is not module for module in modules)
     tuned = method(dataclasses.replace(stage, on_best=leave_links_alone) if lto else stage)
     notes = []
-    if stage.sampled and lto:
+    if stage.may_sample and (real_lto or (sampled and lto)):
         notes.append(
             "The budget is too short to build with LTO. These sizes are without it, and your LTO "
             "link can differ or even grow. A larger --time_budget measures it."

@@ -40,5 +40,5 @@ def test_a_large_build_is_sampled_until_it_was_tuned_whole(improve, corpus):
 
 def test_links_that_were_not_measured_are_left_alone(improve, tmp_path):
     improved = improve(load(projects.corpus(tmp_path, flags=[*projects.FLAGS, "-flto=thin"])))
-    assert "too short to build with LTO" in improved.notes[0]
+    assert "The whole program was not measured" in improved.notes[0]
     assert link_policy.folder_of(str(tmp_path / "out/saved_policy")) is None

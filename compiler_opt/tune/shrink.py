@@ -37,10 +37,10 @@ def training_pays(candidates: Sequence[Standing], found_per_trial: float) -> boo
 def shrink(pool: Pool, stage: Stage, settings: Settings, seed: int) -> Tuned:
     """Leaves the tuned policy in `stage.output`."""
     baseline = stage.baseline(pool)
-    share = _SAMPLED_TRAINING_SHARE if stage.sampled else _MAX_TRAINING_SHARE
+    share = _SAMPLED_TRAINING_SHARE if stage.may_sample else _MAX_TRAINING_SHARE
     time_to_train = Budget(share * stage.budget.remaining())
     build_estimate = estimated_seconds(stage.corpus.modules) / pool.workers
-    affordable = stage.sampled or time_to_train.seconds > MIN_BUILDS * build_estimate
+    affordable = stage.may_sample or time_to_train.seconds > MIN_BUILDS * build_estimate
     model = None
     # A new model would void the exceptions of an earlier run, so that run's policy is tuned on.
     if affordable and not (stage.output / "saved_policy").exists():
@@ -66,7 +66,7 @@ def _train(
         if gain > reported:
             stage.observer.gain(reported := gain)
         found = max(course.recent_yield for course in trainer.courses)
-        return not stage.sampled and not training_pays(trainer.candidates, found)
+        return not stage.sampled(baseline) and not training_pays(trainer.candidates, found)
 
     # The policy is for this very program, so no module is held out.
     training = dataclasses.replace(settings.training, held_out_fraction=0)

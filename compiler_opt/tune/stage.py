@@ -20,8 +20,10 @@ class Stage:
     observer: Observer
     # Whether the budget must also pay for evaluating the result.
     then_evaluate: bool = False
-    # Whether only a part of the program is measured, as much as the budget allows.
-    sampled: bool = False
+    # Whether to measure only as many modules as the budget allows.
+    may_sample: bool = False
+    # Whether the corpus itself lacks some of the program's modules.
+    partial: bool = False
     # Whether the modules are those inside an LTO link.
     in_link: bool = False
     # Called with the build of each policy that tuning has saved.
@@ -29,8 +31,12 @@ class Stage:
 
     def baseline(self, pool: Pool) -> Baseline:
         # A sample that the whole budget could only just learn from would leave none to tune it.
-        share = Budget(self.budget.remaining() / 2) if self.sampled else None
+        share = Budget(self.budget.remaining() / 2) if self.may_sample else None
         return Baseline(pool, self.corpus, share, self.observer)
+
+    def sampled(self, baseline: Baseline) -> bool:
+        """Waits for the baseline, whose speed decides it."""
+        return self.partial or baseline.sampled
 
 
 @dataclasses.dataclass(frozen=True)

@@ -77,6 +77,7 @@ class Tuner:
         if not model:
             from compiler_opt.learn import cloning  # noqa: F401  It loads while clang compiles.
         policy = Deployed.load(model, self._pool.toolchain.features) if model else None
+        self._sampled = self._stage.sampled(baseline)
         programs, groups = zip(*baseline.programs, strict=True)
         plain = Build.link(
             self._pool, [compiled for group in groups for compiled in group], programs
@@ -101,7 +102,7 @@ class Tuner:
         self._observer.stage("Tuning")
         self._observer.gain(1 - build.size / plain.size)
         while True:
-            state = {"steps": np.array(steps), "sampled": np.array(self._stage.sampled)}
+            state = {"steps": np.array(steps), "sampled": np.array(self._sampled)}
             archive.write(self._state, _STATE_VERSION, state | search.experience.to_arrays(""))
             if (trials := self._affordable_trials(search)) < 1 or search.exhausted:
                 return Tuned(baseline.corpus, plain, search.build, Exceptions.read(self._folder))
@@ -148,7 +149,7 @@ class Tuner:
         present = set(np.unique(build.keys).tolist())
         live = {key: inline for key, inline in policy.exceptions.sites.items() if key in present}
         kept = policy.exceptions
-        if not self._stage.sampled:
+        if not self._sampled:
             kept = dataclasses.replace(kept, sites=live)
         with atomic.new_directory(self._folder, keep_others=True) as partial:
             for name in _MODEL_FILES:
