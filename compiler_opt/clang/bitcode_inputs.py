@@ -65,7 +65,7 @@ def library_files(library: str, static: bool) -> list[str]:
 
 
 def find(words: Sequence[str], directory: str) -> dict[int, str]:
-    """By position among `joined` words, the path of each file that may bring bitcode."""
+    """By position among `joined` words, the path of each file that brings bitcode."""
     folders = [os.path.join(directory, word[2:]) for word in words if word.startswith("-L")]
     found = {}
     for position, (word, is_input, static) in enumerate(inputs(words)):
@@ -76,7 +76,7 @@ def find(words: Sequence[str], directory: str) -> dict[int, str]:
         elif is_input and not word.startswith("-"):
             paths = [os.path.join(directory, word)]
         path = next(filter(os.path.isfile, paths), None)
-        if path and _may_hold_bitcode(path):
+        if path and _holds_bitcode(path):
             found[position] = path
     return found
 
@@ -86,10 +86,15 @@ def is_bitcode(path: str) -> bool:
         return file.read(len(MAGIC)) == MAGIC
 
 
-def _may_hold_bitcode(path: str) -> bool:
+def _holds_bitcode(path: str) -> bool:
     with open(path, "rb") as file:
         start = file.read(len(ARCHIVE_MAGIC))
-        if start != ARCHIVE_MAGIC:
-            return start.startswith((MAGIC, THIN_ARCHIVE_MAGIC))
+        if start not in (ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC):
+            return start.startswith(MAGIC)
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            return content.find(_HEADER_END + MAGIC) >= 0
+            if start == ARCHIVE_MAGIC:
+                return content.find(_HEADER_END + MAGIC) >= 0
+            # A thin archive lists its members' paths in the member named "//".
+            table = content[content.find(_HEADER_END, content.find(b"//".ljust(16))) + 2 :]
+    paths = (os.path.join(os.path.dirname(path), os.fsdecode(n)) for n in table.split(b"/\n"))
+    return any(map(is_bitcode, filter(os.path.isfile, paths)))

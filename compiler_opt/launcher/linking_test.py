@@ -155,6 +155,11 @@ def test_a_link_that_cannot_follow_the_policy_says_so(eager, link, cause):
     assert not applied(eager) and not list(eager.folder.glob("*.bc"))
 
 
+def test_a_link_without_bitcode_runs_as_it_is(eager):
+    eager.succeed("clang++ -Oz -c main.cc effect.cc; ar rcsT libe.a effect.o")
+    assert eager.succeed("$L clang++ -fuse-ld=bfd main.o libe.a -o app; ./app").stderr == ""
+
+
 def test_errors_are_the_linkers_own_or_name_the_policy(eager):
     eager.succeed("clang++ -Oz -flto=thin -c main.cc effect.cc; cp effect.o again.o")
     assert "undefined symbol: effect" in eager.run(f"$L {LINK} main.o").stderr
