@@ -150,9 +150,7 @@ class _Inputs:
         return self._staged[real]
 
     def _copy(self, path: Path) -> _Staged | None:
-        if not self._archiver.names(path):
-            if not self._is_bitcode(content := path.read_bytes()):
-                return None
+        if self._is_bitcode(content := path.read_bytes()):
             copy = self._place(self.folder, _RANDOM_PART.sub("", path.name))
             copy.write_bytes(content)
             self.bitcode.add(str(copy))

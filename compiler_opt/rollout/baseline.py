@@ -12,11 +12,11 @@ from compiler_opt.errors import UserError
 from compiler_opt.policy.protocol import Heuristic
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Compiled, Job, Outcome
-from compiler_opt.rollout.sampling import MAX_BITCODE_BYTES, Sampler, estimated_seconds, part
+from compiler_opt.rollout.sampling import Sampler, estimated_seconds, part
 from compiler_opt.rollout.trial import FOR_CREDIT
 from compiler_opt.rollout.watch import Budget, Observer
 
-__all__ = ["MIN_BUILDS", "Baseline", "estimated_seconds", "sample"]
+__all__ = ["MIN_BUILDS", "Baseline", "estimated_seconds"]
 
 # Learning needs about this many builds, so a corpus that allows fewer is sampled.
 MIN_BUILDS = 6
@@ -27,12 +27,6 @@ _MIN_CORE_SECONDS = 3
 _MIN_MODULE_SECONDS = 5
 # One module may take this many times the wall time that there is for a build.
 _PATIENCE = 1.5
-
-
-def sample(corpus: Corpus, core_seconds: float, max_bytes: float = MAX_BITCODE_BYTES) -> Corpus:
-    """The whole corpus if a build of it is estimated to fit the limits, else a random part."""
-    modules = Sampler(corpus, core_seconds, max_bytes=max_bytes).take()
-    return part(corpus, {module.name for module in modules})
 
 
 class Baseline:

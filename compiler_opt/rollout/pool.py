@@ -13,13 +13,12 @@ from compiler_opt.rollout.analysts import Analysts
 from compiler_opt.rollout.crew import Crew, make_room_for_clang
 from compiler_opt.rollout.linker import Linker
 from compiler_opt.rollout.runner import CompilationRunner, Compiled, Debugging, Job
+from compiler_opt.rollout.sampling import BITCODE_BYTES_PER_SECOND
 from compiler_opt.rollout.watch import Observer
 
 P = TypeVar("P", bound="Pool")
 
 _JOBS_PER_WORKER = 64
-# For a module that was never compiled.
-_BITCODE_BYTES_PER_SECOND = 0.5e6
 
 
 class Pool(Linker):
@@ -60,7 +59,7 @@ class Pool(Linker):
 
     def expected_seconds(self, module: Module) -> float:
         return self._latest_seconds.get(
-            module.name, module.bitcode_bytes / _BITCODE_BYTES_PER_SECOND
+            module.name, module.bitcode_bytes / BITCODE_BYTES_PER_SECOND
         )
 
     def _start(self, jobs: Sequence[Job]) -> list[Future[Compiled]]:

@@ -14,7 +14,7 @@ MAX_MODULES = 10_000
 MAX_PROGRAMS = 100
 
 # What a core compiles per second, until compiles have been measured.
-_BITCODE_BYTES_PER_SECOND = 0.5e6
+BITCODE_BYTES_PER_SECOND = 0.5e6
 _SECONDS_PER_MODULE = 0.02
 # Of the time for a build, each program's link needs this much set aside.
 _SECONDS_PER_PROGRAM = 0.25
@@ -22,7 +22,7 @@ _SECONDS_PER_PROGRAM = 0.25
 
 def estimated_seconds(modules: Sequence[Module]) -> float:
     """Roughly what compiling them takes on one core."""
-    return sum(_SECONDS_PER_MODULE + m.bitcode_bytes / _BITCODE_BYTES_PER_SECOND for m in modules)
+    return sum(_SECONDS_PER_MODULE + m.bitcode_bytes / BITCODE_BYTES_PER_SECOND for m in modules)
 
 
 def _turn(item: Module | Program) -> int:

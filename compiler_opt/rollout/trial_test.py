@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 from compiler_opt.clang.image import symbol_id
-from compiler_opt.rollout.baseline import Baseline, sample
+from compiler_opt.rollout.baseline import Baseline
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.explore import Experience, Explorer
+from compiler_opt.rollout.sampling import Sampler, part
 from compiler_opt.rollout.trial import Trial
 from compiler_opt.testing.commands import Silent
 
@@ -38,6 +39,9 @@ def test_credit_tells_the_good_change_from_the_bad(trials):
 
 
 def test_a_corpus_too_large_for_the_time_is_sampled(corpus):
+    def sample(corpus, core_seconds):
+        return part(corpus, {module.name for module in Sampler(corpus, core_seconds).take()})
+
     assert sample(corpus, core_seconds=100) == corpus
     [program] = sample(corpus, core_seconds=0).programs
     assert len(program.modules) == 1

@@ -23,7 +23,7 @@ from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.watch import Budget
 from compiler_opt.tune.stage import Stage, Unscored
-from compiler_opt.tune.tuner import BACKUP, STATE
+from compiler_opt.tune.tuner import BACKUP, STATE, require_tuned
 
 _SHARE_BEFORE_LINK = 0.35
 # Evaluating takes a plain build and one with the policy, whose link runs in two passes.
@@ -46,8 +46,8 @@ class LtoTuner:
 
     def run(self) -> tuple[dict[str, tuple[int, int]], list[str]]:
         """Each program's size in the plain build and with the policy, and notes for the user."""
-        if self._folder.exists() and not (self._folder / exceptions.FILE_NAME).exists():
-            raise UserError(f"{self._folder} is not from tune. Choose another output folder.")
+        if self._folder.exists():
+            require_tuned(self._folder)
         started = self._budget.elapsed()
         self._observer.stage("Building with LTO")
         try:
@@ -59,7 +59,6 @@ class LtoTuner:
 
         objects, before_link = self._before_link(plain_objects, reserve)
         self._best = self._outside = before_link
-        self._published = False
         if not self._had_link_policy:
             self._publish(None)
         notes = []
@@ -70,7 +69,7 @@ class LtoTuner:
                 # Perhaps only a timeout, which must not cost the policy that is there.
                 raise UserError(f"{self._folder} is left as it is: {cause}") from None
             notes.append(f"The policy does not decide inside the link: {cause}")
-        if not self._published:
+        if self._best == before_link:
             self._publish(None)
         saved = sum(self._plain) - sum(before_link), sum(before_link) - sum(self._best)
         parts = [f"save {each:,} bytes" if each else "stay the heuristic's" for each in saved]
@@ -155,7 +154,6 @@ class LtoTuner:
             shutil.rmtree(self._folder / link_policy.FOLDER, ignore_errors=True)
         # That of an earlier run without LTO, which may say that only a sample was measured.
         (self._output / STATE).unlink(missing_ok=True)
-        self._published = bool(in_link)
         self._observer.gain(1 - sum(self._best) / sum(self._plain))
 
 

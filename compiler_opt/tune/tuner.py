@@ -49,6 +49,12 @@ def tuned_whole(output: Path) -> bool:
     return (output / "saved_policy" / exceptions.FILE_NAME).exists() and not on_sample
 
 
+def require_tuned(folder: Path) -> None:
+    """Another command's policy is not ours to replace."""
+    if not (folder / exceptions.FILE_NAME).exists():
+        raise UserError(f"{folder} is not from tune. Choose another output folder.")
+
+
 def _read_state(path: Path) -> dict[str, np.ndarray]:
     return archive.read(path, _STATE_VERSION, "Delete it; saved_policy stays.")
 
@@ -66,8 +72,7 @@ class Tuner:
     def run(self, baseline: Baseline, model: Path | None, settings: Settings) -> Tuned:
         """Tunes the policy in `model`, else the one saved before, else the heuristic."""
         if self._folder.exists() and any(self._folder.iterdir()):
-            if not (self._folder / exceptions.FILE_NAME).exists():
-                raise UserError(f"{self._folder} is not from tune. Choose another output folder.")
+            require_tuned(self._folder)
             if model and files.model_digest(str(model)) != files.model_digest(str(self._folder)):
                 raise UserError(
                     f"{self._folder} was tuned from another policy than {model}.\n"
