@@ -66,7 +66,7 @@ def _run(options: flags.FlagValues) -> None:
     budget, terminal = session.budget(options), Terminal("module_reward")
     rng, ppo = np.random.default_rng(options.seed), _SETTINGS.ppo
     chosen = session.configure(options, terminal)
-    with session.compiling(options, chosen, options.data_path) as (pool, corpus):
+    with session.compiling(options, chosen, options.data_path, terminal) as (pool, corpus):
         baseline = Baseline(pool, corpus, budget, terminal)
         from compiler_opt.learn import cloning, export
         from compiler_opt.learn.agents import Batches

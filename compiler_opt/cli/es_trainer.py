@@ -53,7 +53,7 @@ def _run(options: flags.FlagValues) -> None:
         budget = session.budget(options, settings.evolution.steps is not None)
         terminal.count_down(budget)
         with (
-            session.compiling(options, chosen, options.train_corpora) as (pool, corpus),
+            session.compiling(options, chosen, options.train_corpora, terminal) as (pool, corpus),
             atomic.exclusive(root),
         ):
             baseline = Baseline(pool, corpus, Budget(_SAMPLE_SHARE * budget.remaining()), terminal)

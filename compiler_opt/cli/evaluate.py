@@ -50,7 +50,7 @@ def print_report(report: dict[str, Any]) -> None:
 def _run(options: flags.FlagValues) -> None:
     with Terminal("evaluate") as terminal:
         chosen = session.configure(options, terminal)
-        with session.compiling(options, chosen, options.data_path) as (pool, corpus):
+        with session.compiling(options, chosen, options.data_path, terminal) as (pool, corpus):
             policy = Deployed.load(options.policy_path, pool.toolchain.features)
             with atomic.exclusive(options.output_dir):
                 background = Background(options.policy_path)

@@ -85,7 +85,9 @@ def _run(options: flags.FlagValues) -> None:
     with contextlib.ExitStack() as stack:
         terminal = stack.enter_context(Terminal("generate_default_trace"))
         chosen = session.configure(options, terminal)
-        pool, corpus = stack.enter_context(session.compiling(options, chosen, options.data_path))
+        pool, corpus = stack.enter_context(
+            session.compiling(options, chosen, options.data_path, terminal)
+        )
         names = pool.toolchain.features
         policy = Deployed.load(options.policy_path, names) if options.policy_path else Deployed()
         modules = _choose(corpus.modules, options)

@@ -1,7 +1,7 @@
 """Runs the recipes of docs/lto.md as they are written."""
 
 import json
-import re
+import shutil
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -9,10 +9,9 @@ from pathlib import Path
 import pytest
 
 from compiler_opt.clang import sizes, tools
-from compiler_opt.testing import commands, projects
+from compiler_opt.testing import commands, manual, projects
 
-PAGE = Path(__file__).parents[2] / "docs/lto.md"
-RECIPES = dict(re.findall(r"^### (.*?)\n.*?```sh\n(.*?)```", PAGE.read_text(), re.M | re.S))
+RECIPES = manual.recipes(manual.page("lto"))
 # Only the link sees that `wrap` has just two calls. Inlining both removes it.
 WRAP = """int effect(int);
 int wrap(int mode, int x) { return effect(x + mode) + effect(mode); }"""
@@ -64,7 +63,18 @@ def test_the_recipe_gives_the_predicted_program(
     assert report["baseline"]["linked_bytes"] == before.total
     assert Path("small/saved_policy/link").exists() and "LINKER_LAUNCHER" in said.stdout
 
-    commands.succeed("compiler-opt tune", data_path="small/corpus", output_dir="small")
+    def saved(pattern):
+        found = Path("small/saved_policy").glob(pattern)
+        return {path: path.read_bytes() for path in found if path.is_file()}
+
+    rerun, everything, first_stage = {"data_path": "small/corpus"}, saved("**/*"), saved("*")
+    commands.fail("compiler-opt tune", output_dir="small", compilation_timeout=0.001, **rerun)
+    assert saved("**/*") == everything
+    shutil.copytree("small/saved_policy", "trained/saved_policy")
+    Path("trained/saved_policy/exceptions.json").unlink()
+    assert "is not from tune" in commands.fail("compiler-opt tune", output_dir="trained", **rerun)
+    commands.succeed("compiler-opt tune", output_dir="small", **rerun)
+    assert saved("*") == first_stage and saved("link/*")
     flags = {"data_path": "small/corpus", "policy_path": "small/saved_policy"}
     commands.succeed("compiler-opt evaluate", output_dir="again", **flags)
     again = json.loads(Path("again/report.json").read_text())

@@ -6,7 +6,6 @@ import dataclasses
 import math
 import os
 import re
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -101,7 +100,10 @@ def check_clang(
 
 
 def _pool(
-    options: flags.FlagValues, manager: CancellationManager, found: toolchain.Toolchain
+    options: flags.FlagValues,
+    manager: CancellationManager,
+    found: toolchain.Toolchain,
+    terminal: Terminal,
 ) -> Pool:
     timeout = options.compilation_timeout
     debugging = Debugging(not options.quiet, options.explicit_temps_dir)
@@ -110,17 +112,20 @@ def _pool(
     # Importing Dask takes a third of a second.
     from compiler_opt.rollout.cluster import ClusterPool
 
-    return ClusterPool(manager, found, options.scheduler, timeout, debugging)
+    return ClusterPool(manager, found, options.scheduler, timeout, debugging, terminal.say)
 
 
 @contextlib.contextmanager
 def compiling(
-    options: flags.FlagValues, chosen: configuration.Configuration, data_path: Path
+    options: flags.FlagValues,
+    chosen: configuration.Configuration,
+    data_path: Path,
+    terminal: Terminal,
 ) -> Iterator[tuple[Pool, corpus.Corpus]]:
     """Checks the corpus and clang, then starts the workers."""
     data = corpus.load(data_path, chosen.edits)
     for warning in data.warnings():
-        print(f"warning: {warning}", file=sys.stderr)
+        terminal.warn(warning)
     if chosen.edits.replace:
         for module in data.modules:
             module.arguments()  # Raises now, not halfway through, if a flag to replace is absent.
@@ -128,7 +133,7 @@ def compiling(
         manager.follow_job_control()
         found = check_clang(manager, chosen.tools, data)
         try:
-            with _pool(options, manager, found) as pool:
+            with _pool(options, manager, found, terminal) as pool:
                 yield pool, data
         except concurrent.futures.BrokenExecutor:
             raise UserError(

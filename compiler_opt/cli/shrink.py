@@ -93,7 +93,7 @@ def run(request: Request, options: flags.FlagValues, budget: Budget) -> dict[str
         with atomic.exclusive(output):
             check_replaceable(output / "objects")
             notes, extent = _extract(request, chosen, options.num_workers, budget, terminal)
-            with session.compiling(options, chosen, output / "corpus") as (pool, corpus):
+            with session.compiling(options, chosen, output / "corpus", terminal) as (pool, corpus):
                 improved = plan.improve(
                     pool,
                     Stage(corpus, output, budget, terminal, then_evaluate=True),

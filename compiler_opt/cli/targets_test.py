@@ -1,7 +1,6 @@
 """Runs the recipes of docs/targets.md as they are written."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -15,17 +14,11 @@ from compiler_opt.corpus.corpus import load
 from compiler_opt.policy.exceptions import FILE_NAME, Exceptions
 from compiler_opt.report.evaluate import evaluate
 from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.testing import projects
+from compiler_opt.testing import manual, projects
 from compiler_opt.testing.commands import Silent
 
-
-def recipes(text):
-    return dict(re.findall(r"^### (.*?)\n.*?```sh\n(.*?)```", text, re.M | re.S))
-
-
-PAGE = Path(__file__).parents[2] / "docs/targets.md"
-SHRINKING, EXTRACTING = PAGE.read_text().split("## Making a corpus")
-SHRINK, SETTINGS = re.findall(r"```sh\n(.*?)```", SHRINKING, re.S)[:2]
+SHRINKING, EXTRACTING = manual.page("targets").split("## Making a corpus")
+SHRINK, SETTINGS = manual.scripts(SHRINKING)[:2]
 
 # Cross builds go without libraries, so that the tests need no package for each target.
 CMAKE = """cmake_minimum_required(VERSION 3.16)
@@ -104,7 +97,7 @@ def shrunk(shell, manager, toolchain, policy_dir):
             paths = [Path("build", name) for name in images]
             return sum(each.total for each in sizes.measure(manager, toolchain, paths))
 
-        shell(f"{SETTINGS}{recipes(SHRINKING)[kind]}cmake --build build")
+        shell(f"{SETTINGS}{manual.recipes(SHRINKING)[kind]}cmake --build build")
         plain = size()
         printed = shell(IMPATIENT + SHRINK)
         report = json.loads(Path("small/report.json").read_text())
@@ -115,7 +108,7 @@ def shrunk(shell, manager, toolchain, policy_dir):
     return follow
 
 
-@pytest.mark.parametrize("kind", recipes(SHRINKING))
+@pytest.mark.parametrize("kind", manual.recipes(SHRINKING))
 def test_the_rebuilt_image_has_the_predicted_size(shrunk, kind):
     printed = shrunk(kind, CMAKE, ["app"])
     assert "Measuring your own link of app" in printed and "per module" not in printed
@@ -125,7 +118,7 @@ def test_several_programs_and_a_library_built_twice(shrunk):
     shrunk("Debug information and -Os", TWICE, ["first", "second", "libdynamic.so"])
 
 
-@pytest.mark.parametrize("kind", recipes(EXTRACTING))
+@pytest.mark.parametrize("kind", manual.recipes(EXTRACTING))
 def test_the_corpus_compiles_and_links(shell, pool, policy_dir, tmp_path, kind):
     if "ThinLTO" in kind:
         Path("m0.cc").write_text(projects.source(0).replace("use_0_0(1)", "use_1_0(use_0_0(1))"))
@@ -137,7 +130,7 @@ def test_the_corpus_compiles_and_links(shell, pool, policy_dir, tmp_path, kind):
     link = {"mnemonic": "CppLink", "arguments": ["/usr/bin/clang", "@link.params"]}
     Path("aquery.json").write_text(json.dumps({"actions": [link]}))
 
-    shell(f"root=$PWD\n{recipes(EXTRACTING)[kind]}")
+    shell(f"root=$PWD\n{manual.recipes(EXTRACTING)[kind]}")
 
     policy = Deployed.load(policy_dir, pool.toolchain.features)
     report = evaluate(pool, load(Path("corpus")), policy, tmp_path / "report", Silent())

@@ -1,9 +1,12 @@
 """Progress and messages on standard error."""
 
+import functools
 import math
+import os
 import sys
 import textwrap
 import threading
+from typing import TextIO
 
 import rich.console
 import rich.progress
@@ -13,6 +16,12 @@ from compiler_opt.rollout.watch import Budget
 
 _FAILURES_IN_FULL = 10
 _FAILURES_NAMED = 200
+
+
+@functools.cache
+def _stream() -> TextIO:
+    """A descriptor of our own: while TensorFlow loads or exports, standard error is shut off."""
+    return os.fdopen(os.dup(2), "w", errors="backslashreplace")
 
 
 class _Status(rich.progress.ProgressColumn):
@@ -36,7 +45,7 @@ class Terminal:
 
     def __init__(self, command: str) -> None:
         self.command = command
-        self._console = rich.console.Console(stderr=True)
+        self._console = rich.console.Console(file=_stream())
         self._budget = Budget()
         self._status = _Status(self._budget)
         self._bar = rich.progress.Progress(
@@ -47,6 +56,7 @@ class Terminal:
             transient=True,
             refresh_per_second=2,
             redirect_stdout=sys.stdout.isatty(),
+            redirect_stderr=False,
             disable=not self._console.is_terminal,
         )
         self._task = self._bar.add_task("Starting", total=None, gain="")

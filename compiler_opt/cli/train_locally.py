@@ -25,7 +25,7 @@ def _run(options: flags.FlagValues) -> None:
         budget = session.budget(options, chosen.learning.training.rounds is not None)
         terminal.count_down(budget)
         with (
-            session.compiling(options, chosen, options.data_path) as (pool, corpus),
+            session.compiling(options, chosen, options.data_path, terminal) as (pool, corpus),
             atomic.exclusive(options.root_dir),
         ):
             baseline = Baseline(pool, corpus, budget, terminal)

@@ -36,7 +36,7 @@ def _run(options: flags.FlagValues) -> None:
         chosen = session.configure(options, terminal)
         terminal.count_down(budget)
         with (
-            session.compiling(options, chosen, options.data_path) as (pool, corpus),
+            session.compiling(options, chosen, options.data_path, terminal) as (pool, corpus),
             atomic.exclusive(options.output_dir),
         ):
 

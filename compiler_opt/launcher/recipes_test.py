@@ -1,12 +1,10 @@
 """Runs the recipes in the documentation as they are written."""
 
-import re
-from pathlib import Path
-
 import pytest
 
-PAGE = Path(__file__).parents[2] / "docs/launcher.md"
-RECIPES = dict(re.findall(r"^### (.*?)\n.*?```sh\n(.*?)```", PAGE.read_text(), re.M | re.S))
+from compiler_opt.testing import manual
+
+RECIPES = manual.recipes(manual.page("launcher"))
 BUILD_FILES = {
     "CMakeLists.txt": "cmake_minimum_required(VERSION 3.13)\nproject(p CXX)\n"
     "add_executable(program m0.cc m1.cc)\n",

@@ -12,7 +12,6 @@ import dataclasses
 import logging
 import pickle
 import shlex
-import sys
 import threading
 import uuid
 import warnings
@@ -69,10 +68,6 @@ class _Worker:
     refusal: str | None = None
 
 
-def _warn(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr)
-
-
 def _cause(error: BaseException) -> str:
     return str(error).partition("\n")[0] or type(error).__name__
 
@@ -87,7 +82,7 @@ class ClusterPool(Pool):
         address: str,
         timeout: float,
         debugging: Debugging | None = None,
-        warn: Callable[[str], None] = _warn,
+        say: Callable[[str], None] = print,
     ) -> None:
         self._debugging = debugging or Debugging()
         if self._debugging.keep_in:
@@ -100,7 +95,7 @@ class ClusterPool(Pool):
         super().__init__(manager, toolchain, 1, timeout)
         self.bytes_sent = self.bytes_received = 0
         self._address = address
-        self._warn = warn
+        self._say = say
         self._name = f"compiler-opt-{uuid.uuid4().hex}"
         self._setup = pickle.dumps((toolchain, outpost.banner(manager, toolchain.clang), timeout))
         self._digest = outpost.code_digest()
@@ -125,7 +120,7 @@ class ClusterPool(Pool):
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         try:
             if concurrent.futures.wait([self._ready], _BRIEF_SECONDS).not_done:
-                print(f"Waiting for {address} and its workers.", file=sys.stderr)
+                say(f"Waiting for {address} and its workers.")
             self._ready.result()
         except BaseException:
             self.__exit__()
@@ -158,7 +153,7 @@ class ClusterPool(Pool):
             for job in jobs:
                 with contextlib.suppress(UserError, OSError):
                     command = [str(self.toolchain.clang), *job.module.arguments()]
-                    print(shlex.join(command), file=sys.stderr)
+                    self._say(shlex.join(command))
         waiting = [
             _Waiting(job, order, self.expected_seconds(job.module))
             for job, order in zip(jobs, parcel.orders(jobs), strict=True)
@@ -266,14 +261,14 @@ class ClusterPool(Pool):
 
     def _dismiss(self, worker: _Worker, why: str | None = None) -> None:
         if why and worker.admitted:
-            self._warn(f"{worker.label} {why}. Other workers take its compiles.")
+            self._say(f"warning: {worker.label} {why}. Other workers take its compiles.")
         if worker.serving:
             worker.serving.cancel()
         worker.serving, worker.admitted = None, False
 
     def _refuse(self, worker: _Worker, why: str) -> None:
         worker.refusal = why
-        self._warn(f"{worker.label} is refused: {why}")
+        self._say(f"warning: {worker.label} is refused: {why}")
 
     async def _serve(self, worker: _Worker) -> None:
         name, sender = f"{self._name}-{uuid.uuid4().hex}", parcel.Sender()

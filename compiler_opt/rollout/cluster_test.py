@@ -63,6 +63,10 @@ def held(worker):
     ]
 
 
+def warnings(said):
+    return [message for message in said if message.startswith("warning: ")]
+
+
 def scratch(cluster):
     return list(cluster.folder.glob("compiler-opt-*"))
 
@@ -154,8 +158,8 @@ def test_pause_and_cancel_reach_remote_compiles(shared, gated, corpus_dir, tmp_p
 def test_workers_join_and_die_and_then_the_scheduler_dies(
     cluster, manager, gated, corpus, tmp_path
 ):
-    first, warnings = cluster.add_worker("--nthreads=1", "--no-nanny", "--name=first"), []
-    with ClusterPool(manager, gated, cluster.address, 60, warn=warnings.append) as remote:
+    first, said = cluster.add_worker("--nthreads=1", "--no-nanny", "--name=first"), []
+    with ClusterPool(manager, gated, cluster.address, 60, say=said.append) as remote:
         futures = remote.submit(jobs(corpus))
         [lost] = eventually(lambda: held(first))
         longest = max(corpus.modules, key=lambda module: module.bitcode_bytes)
@@ -166,7 +170,7 @@ def test_workers_join_and_die_and_then_the_scheduler_dies(
         eventually(lambda: remote.workers == 2 and ended(lost))
         (tmp_path / "gate").touch()
         assert all(future.result(120).ok for future in futures)
-        assert "worker first (tcp://" in warnings[0]
+        assert "worker first (tcp://" in warnings(said)[0]
 
         (tmp_path / "gate").unlink()
         futures = remote.submit(jobs(corpus))
@@ -189,14 +193,14 @@ def test_unfit_workers_are_refused_by_name(cluster, manager, toolchain, corpus, 
     package = shutil.copytree(Path(compiler_opt.__file__).parent, tmp_path / "compiler_opt")
     with (package / "rollout" / "runner.py").open("a") as source:
         source.write("# Another version.\n")
-    plain, warnings = ("--nthreads=1", "--no-nanny"), []
+    plain, said = ("--nthreads=1", "--no-nanny"), []
     cluster.add_worker(*plain, "--name=old", environment={CLANG_VARIABLE: "clang-19"})
     cluster.add_worker(*plain, "--name=edited", environment={"PYTHONPATH": str(tmp_path)})
     fit = cluster.add_worker(*plain)
-    with ClusterPool(manager, toolchain, cluster.address, 60, warn=warnings.append) as remote:
-        eventually(lambda: len(warnings) == 2)
+    with ClusterPool(manager, toolchain, cluster.address, 60, say=said.append) as remote:
+        eventually(lambda: len(warnings(said)) == 2)
         assert remote.workers == 1 and all(each.ok for each in compiled(remote, jobs(corpus)))
-        edited, old = sorted(warnings)
+        edited, old = sorted(warnings(said))
         assert "worker edited" in edited and "another version of compiler-opt" in edited
         assert "worker old" in old and "clang version 19" in old and toolchain.version in old
 

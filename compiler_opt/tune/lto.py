@@ -69,7 +69,7 @@ class LtoTuner:
                 # Perhaps only a timeout, which must not cost the policy that is there.
                 raise UserError(f"{self._folder} is left as it is: {cause}") from None
             notes.append(f"The policy does not decide inside the link: {cause}")
-        if self._best == before_link:
+        if self._had_link_policy and self._best == before_link:
             self._publish(None)
         saved = sum(self._plain) - sum(before_link), sum(before_link) - sum(self._best)
         parts = [f"save {each:,} bytes" if each else "stay the heuristic's" for each in saved]
