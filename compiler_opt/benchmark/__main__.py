@@ -21,7 +21,7 @@ from compiler_opt.benchmark import (
     targets,
     training,
 )
-from compiler_opt.benchmark.projects import PROJECTS
+from compiler_opt.benchmark.projects import PROJECTS, SEVEN
 from compiler_opt.benchmark.workbench import Workbench
 from compiler_opt.clang import toolchain
 from compiler_opt.cli import session
@@ -29,7 +29,7 @@ from compiler_opt.cli.command import Command
 from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager
 
-_TRAINING_SUITES = "references,all,module_reward,few_compiles,unseen,single"
+_TRAINING_SUITES = "references,all,module_reward,few_compiles,unseen,outside,single"
 _OTHER_SUITES = "learners,shrink,lto,targets,evolution,cluster,scale,modes,extraction"
 
 
@@ -40,7 +40,7 @@ def main() -> None:
     command.define(flags.DEFINE_list, "suites", _TRAINING_SUITES, text)
     command.define(flags.DEFINE_multi_string, "policy_path", [], "A policy to compare with.")
     command.define(flags.DEFINE_integer, "seeds", 3, "Runs of each training.", lower_bound=1)
-    command.define(flags.DEFINE_list, "projects", ",".join(PROJECTS), "For the shrink suite.")
+    command.define(flags.DEFINE_list, "projects", ",".join(SEVEN), "For the shrink suite.")
     command.define(flags.DEFINE_list, "lto_builds", ",".join(lto.BUILDS), "For the lto suite.")
     text = "For the targets suite."
     command.define(flags.DEFINE_list, "targets", ",".join(targets.TARGETS), text)
@@ -64,6 +64,7 @@ def _run(options: flags.FlagValues) -> None:
         "module_reward": lambda bench: training.module_reward(bench, plan),
         "few_compiles": lambda bench: training.few_compiles(bench, plan),
         "unseen": lambda bench: training.unseen(bench, plan),
+        "outside": lambda bench: training.outside(bench, plan, policies),
         "single": lambda bench: training.single(bench, plan),
         "learners": lambda bench: training.learners(bench, plan),
         "shrink": lambda bench: shrinking.shrink(bench, seconds, options.projects),

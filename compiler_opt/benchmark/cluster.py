@@ -19,11 +19,14 @@ from compiler_opt.corpus import corpus
 from compiler_opt.errors import UserError
 from compiler_opt.policy.protocol import Heuristic
 from compiler_opt.rollout.baseline import Baseline
+from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.cluster import PATIENCE_SETTING, ClusterPool
+from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.loopback import Loopback
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Job
 from compiler_opt.rollout.trial import FOR_CREDIT
+from compiler_opt.tune.search import Search
 
 _COMPILE_SECONDS = 600
 _TARGET_WORKERS = 200
@@ -47,6 +50,7 @@ def cluster(
     yield tables.markdown(title, ["Measure", "Result"], rows)
 
     costs = Costs(**bench.result(f"cluster-costs-{large}", _costs, bench, large, builds))
+    tuning = bench.result(f"cluster-tuning-{large}", _fed_by_tuning, bench, large, builds)
     rows = [
         ["Compiling one trial, CPU s", f"{costs.compiling:.1f}"],
         ["Trainer's process, CPU ms per trial", f"{1e3 * costs.trainer:.0f}"],
@@ -62,6 +66,7 @@ def cluster(
             f"Results from {_TARGET_WORKERS} workers, MB/s",
             f"{_TARGET_WORKERS * costs.result_bytes / costs.compiling / 1e6:.0f}",
         ],
+        ["Workers that tune's process, with its links, can feed", f"{tuning:.0f}"],
     ]
     title = f"Costs of training on {large}, and the workers that follow from them"
     yield tables.markdown(title, ["Measure", "Result"], rows)
@@ -220,3 +225,20 @@ def _costs(bench: Workbench, name: str, trials: int) -> dict[str, Any]:
     [turn] = Schedule([course], 1).next_round(math.inf, _TARGET_WORKERS)
     costs = (compiling, count, result_bytes, trainer, scheduler, analysts, per_round, turn.trials)
     return dataclasses.asdict(Costs(*costs))
+
+
+def _fed_by_tuning(bench: Workbench, name: str, trials: int) -> float:
+    """The workers' CPU over ours, in one step of the search. Its links are serial too."""
+    with _loopback(bench) as (_, worker, pool):
+        data = corpus.load(bench.corpus([name]))
+        [(program, compiles)] = Baseline(pool, data, None, Terminal("benchmark")).programs
+        build = Build.link(pool, compiles, [program])
+        search = Search(pool, build, Deployed(), None, build, [0])
+
+        def used() -> np.ndarray:
+            return np.array([_crew_cpu(worker), sum(psutil.Process().cpu_times()[:4])])
+
+        before = used()
+        search.step(trials)
+        compiling, ours = used() - before
+    return float(compiling / ours)

@@ -1,4 +1,4 @@
-"""The seven benchmark projects and the cross-built ones, as Debian 12 has them."""
+"""The seven benchmark projects, the outside ones and the cross-built ones, from Debian 12."""
 
 import dataclasses
 from pathlib import Path
@@ -69,8 +69,27 @@ C = (
         folder="build/cmake",
     ),
 )
-PROJECTS = {project.name: project for project in (*CXX, *C)}
-CXX_NAMES = tuple(project.name for project in CXX)
+# These only check the others' results, so no setting may be chosen on them.
+OUTSIDE = (
+    SampleProject("re2", "re2=20220601+dfsg-1", ("re2",), ("-DRE2_BUILD_TESTING=OFF",)),
+    SampleProject(
+        "jsoncpp",
+        "libjsoncpp=1.9.5-4",
+        ("jsoncpp_lib",),
+        ("-DJSONCPP_WITH_TESTS=OFF", "-DJSONCPP_WITH_POST_BUILD_UNITTEST=OFF"),
+    ),
+    SampleProject("libyaml", "libyaml=0.2.5-1", ("yaml",), ("-DBUILD_TESTING=OFF",)),
+    SampleProject(
+        "jansson",
+        "jansson=2.14-2",
+        ("jansson",),
+        ("-DJANSSON_BUILD_DOCS=OFF", "-DJANSSON_WITHOUT_TESTS=ON", "-DJANSSON_EXAMPLES=OFF"),
+    ),
+)
+PROJECTS = {project.name: project for project in (*CXX, *C, *OUTSIDE)}
+CXX_NAMES, SEVEN, OUTSIDE_NAMES = (
+    tuple(project.name for project in group) for group in (CXX, CXX + C, OUTSIDE)
+)
 
 
 def _cross(

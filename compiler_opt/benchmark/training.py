@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from compiler_opt.benchmark import plot, tables, usage
-from compiler_opt.benchmark.projects import CXX_NAMES, PROJECTS
+from compiler_opt.benchmark.projects import CXX_NAMES, OUTSIDE_NAMES, SEVEN
 from compiler_opt.benchmark.workbench import Workbench
 from compiler_opt.errors import UserError
 from compiler_opt.learn.standing import HISTORY
 
-_ALL = tuple(PROJECTS)
 _THRESHOLDS = (15, 25, 40)
 _SINGLE = ("leveldb", "ninja", "yaml-cpp")
 _LEARNERS = {
@@ -39,8 +38,6 @@ def _train(
     learner: str = "default",
 ) -> list[dict[str, Any]]:
     """A run per seed. The sizes come from compiling anew with the exported model."""
-    missing = [name for name in _ALL if name not in seen]
-    label = seen[0] if len(seen) == 1 else f"without-{missing[0]}" if missing else "all"
 
     def run(name: str, seed: int) -> dict[str, Any]:
         root = bench.fresh("runs", name)
@@ -59,13 +56,20 @@ def _train(
             result["compiles"] = result["candidates"][-1]["compiles"]
         return {**result, "sizes": bench.sizes(tested, root / "saved_policy")}
 
-    names = {f"{label}-{learner}-{plan.seconds:g}s-seed{seed}": seed for seed in plan.seeds}
+    names = _run_names(seen, plan, learner)
     return [bench.result(name, run, name, seed) for name, seed in names.items()]
+
+
+def _run_names(seen: Sequence[str], plan: Plan, learner: str = "default") -> dict[str, int]:
+    """Each with its seed."""
+    missing = [name for name in SEVEN if name not in seen]
+    label = seen[0] if len(seen) == 1 else f"without-{missing[0]}" if missing else "all"
+    return {f"{label}-{learner}-{plan.seconds:g}s-seed{seed}": seed for seed in plan.seeds}
 
 
 def _row(label: str, gains: Sequence[dict[str, float]], compiles: Sequence[int] = ()) -> list[str]:
     """`gains` has an entry per seed."""
-    cells = [tables.spread([each[name] for each in gains if name in each]) for name in _ALL]
+    cells = [tables.spread([each[name] for each in gains if name in each]) for name in SEVEN]
     whole = all(name in gains[0] for name in CXX_NAMES)
     mean = tables.spread([_cxx_mean(each) for each in gains if whole])
     return [label, *cells, mean, f"{statistics.fmean(compiles):,.0f}" if compiles else ""]
@@ -91,7 +95,7 @@ def _cxx_mean(gains: dict[str, float]) -> float:
 
 
 def _table(title: str, rows: Sequence[Sequence[str]]) -> str:
-    return tables.markdown(title, ["% smaller than -Oz", *_ALL, "C++ mean", "Compiles"], rows)
+    return tables.markdown(title, ["% smaller than -Oz", *SEVEN, "C++ mean", "Compiles"], rows)
 
 
 def _title(text: str, plan: Plan) -> str:
@@ -99,25 +103,35 @@ def _title(text: str, plan: Plan) -> str:
 
 
 def references(bench: Workbench, policies: Sequence[Path]) -> Iterator[str]:
-    baseline = bench.baseline()
-    tried = [
-        bench.reference(f"threshold-{value}", flags=["-mllvm", f"-inline-threshold={value}"])
-        for value in _THRESHOLDS
-    ]
-    best = {name: min(sizes[name] for sizes in (baseline, *tried)) for name in _ALL}
-    rows = [["-Oz, linked bytes", *(f"{baseline[name]:,}" for name in _ALL), "", ""]]
-    rows.append(_row("Best -inline-threshold", [bench.gains(best)]))
-    rows += [_row(path.name, [given_policy(bench, path)]) for path in policies]
+    rows = [["-Oz, linked bytes", *_baseline_cells(bench, SEVEN), "", ""]]
+    rows += [_row(label, [gains]) for label, gains in _untrained(bench, SEVEN, policies).items()]
     yield _table("Without training", rows)
 
 
-def given_policy(bench: Workbench, path: Path) -> dict[str, float]:
-    name = "policy" + str(path.resolve()).replace("/", "-")
-    return bench.gains(bench.reference(name, path))
+def _baseline_cells(bench: Workbench, names: Sequence[str]) -> list[str]:
+    return [f"{size:,}" for size in bench.baseline(names).values()]
+
+
+def _untrained(
+    bench: Workbench, names: Sequence[str], policies: Sequence[Path]
+) -> dict[str, dict[str, float]]:
+    """The gains of what a user could do without training, by label."""
+    tried = [bench.baseline(names)] + [
+        bench.reference(f"threshold-{value}", names, flags=["-mllvm", f"-inline-threshold={value}"])
+        for value in _THRESHOLDS
+    ]
+    best = {name: min(sizes[name] for sizes in tried) for name in names}
+    given = {path.name: _given_policy(bench, names, path) for path in policies}
+    return {"Best -inline-threshold": bench.gains(best), **given}
+
+
+def _given_policy(bench: Workbench, names: Sequence[str], path: Path) -> dict[str, float]:
+    label = "policy" + str(path.resolve()).replace("/", "-")
+    return bench.gains(bench.reference(label, names, path))
 
 
 def all_seen(bench: Workbench, plan: Plan, policies: Sequence[Path]) -> Iterator[str]:
-    runs = _train(bench, _ALL, _ALL, plan)
+    runs = _train(bench, SEVEN, SEVEN, plan)
     first = [run["candidates"][0]["programs"] for run in runs]
     if any(run["candidates"][0].get("sampled") for run in runs):
         raise UserError("the time is too short to train on all modules. Raise --time_budget.")
@@ -142,26 +156,43 @@ def all_seen(bench: Workbench, plan: Plan, policies: Sequence[Path]) -> Iterator
         ]
         for run in runs
     ]
-    levels = {path.name: _cxx_mean(given_policy(bench, path)) for path in policies}
+    levels = {path.name: _cxx_mean(_given_policy(bench, CXX_NAMES, path)) for path in policies}
     plot.gain_against_compiles(bench.folder / "gain.png", curves, levels)
 
 
 def module_reward(bench: Workbench, plan: Plan) -> Iterator[str]:
-    runs = _train(bench, _ALL, _ALL, plan, "module-reward")
+    runs = _train(bench, SEVEN, SEVEN, plan, "module-reward")
     label = "One object-size reward per module"
     yield _table(_title("Upstream's way, all projects seen", plan), [_runs_row(bench, label, runs)])
     yield _usage_table(label, runs)
 
 
 def few_compiles(bench: Workbench, plan: Plan) -> Iterator[str]:
-    runs = _train(bench, _ALL, _ALL, plan, "one-round")
+    runs = _train(bench, SEVEN, SEVEN, plan, "one-round")
     yield _table(_title("One round of one trial", plan), [_runs_row(bench, "train_locally", runs)])
 
 
 def unseen(bench: Workbench, plan: Plan) -> Iterator[str]:
-    runs = [_train(bench, [n for n in _ALL if n != name], [name], plan) for name in CXX_NAMES]
+    runs = [_train(bench, [n for n in SEVEN if n != name], [name], plan) for name in CXX_NAMES]
     row = _separate_runs_row(bench, "Trained on the other six", runs)
     yield _table(_title("Each project unseen", plan), [row])
+
+
+def outside(bench: Workbench, plan: Plan, policies: Sequence[Path]) -> Iterator[str]:
+    """The policy of `all_seen`, on projects that shaped neither it nor any default."""
+    _train(bench, SEVEN, SEVEN, plan)
+    gains = {label: [each] for label, each in _untrained(bench, OUTSIDE_NAMES, policies).items()}
+    gains["train_locally on the seven"] = [
+        bench.gains(
+            bench.reference(run, OUTSIDE_NAMES, bench.folder / "runs" / run / "saved_policy")
+        )
+        for run in _run_names(SEVEN, plan)
+    ]
+    rows = [["-Oz, linked bytes", *_baseline_cells(bench, OUTSIDE_NAMES)]]
+    for label, runs in gains.items():
+        rows.append([label, *(tables.spread([run[n] for run in runs]) for n in OUTSIDE_NAMES)])
+    header = ["% smaller than -Oz", *OUTSIDE_NAMES]
+    yield tables.markdown(_title("Outside projects", plan), header, rows)
 
 
 def single(bench: Workbench, plan: Plan) -> Iterator[str]:

@@ -5,7 +5,7 @@ import math
 import shutil
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -118,17 +118,22 @@ class Workbench:
         return sizes
 
     def reference(
-        self, label: str, policy: Path | None = None, flags: Sequence[str] = ()
+        self,
+        label: str,
+        names: Iterable[str],
+        policy: Path | None = None,
+        flags: Sequence[str] = (),
     ) -> dict[str, int]:
-        """`sizes` of all projects, measured once."""
+        """`sizes`, measured once."""
         sizes: dict[str, int] = {}
-        for name in PROJECTS:
+        for name in names:
             sizes |= self.result(f"{label}-{name}", self.sizes, [name], policy, flags)
         return sizes
 
-    def baseline(self) -> dict[str, int]:
-        return self.reference("Oz")
+    def baseline(self, names: Iterable[str]) -> dict[str, int]:
+        return self.reference("Oz", names)
 
     def gains(self, sizes: dict[str, int]) -> dict[str, float]:
         """Percent smaller than -Oz."""
-        return {name: 100 * (1 - size / self.baseline()[name]) for name, size in sizes.items()}
+        baseline = self.baseline(sizes)
+        return {name: 100 * (1 - size / baseline[name]) for name, size in sizes.items()}
