@@ -3,11 +3,14 @@
 import contextlib
 import dataclasses
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt.clang import channel, tools, training_log
 from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
+
+OLDEST = 19
 
 _PROBE_SECONDS = 30
 
@@ -47,19 +50,28 @@ class Toolchain:
 
 
 def discover(
-    manager: CancellationManager, paths: ToolPaths, preferred_major: int | None = None
+    manager: CancellationManager,
+    paths: ToolPaths,
+    preferred_major: int | None = None,
+    preferred: Sequence[Path] = (),
 ) -> Toolchain:
-    """The user's clang, else the one of `preferred_major`, else the newest. Refuses an unfit one.
+    """The user's clang, else one of `preferred_major`, else the newest. Refuses an unfit one.
 
-    A corpus prefers the version that made it, because cc1 flags change between versions.
+    The `preferred` ones come before those on PATH.
     """
-    clang = tools.find("clang", paths.clang)
-    if preferred_major and not paths.clang:
-        for candidate in tools.installed("clang"):
+    if not paths.clang:
+        installed = tools.installed("clang")
+        # Users know a clang by its name on PATH, and so do other machines.
+        aliases = {path.resolve(): path for path in reversed(installed)}
+        named = [aliases.get(path.resolve(), path) for path in preferred]
+        for clang in named + installed * bool(preferred_major):
             with contextlib.suppress(UserError, ProcessFailed):
-                if version_of(manager, candidate).startswith(f"{preferred_major}."):
-                    clang = candidate
-                    break
+                if preferred_major in (None, int(version_of(manager, clang).partition(".")[0])):
+                    return _inspect(manager, clang, paths)
+    return _inspect(manager, tools.find("clang", paths.clang), paths)
+
+
+def _inspect(manager: CancellationManager, clang: Path, paths: ToolPaths) -> Toolchain:
     version = version_of(manager, clang)
     launcher = (tools.find("the launcher", paths.launcher),) if paths.launcher else ()
     dialogue = probe(manager, clang, version)

@@ -30,11 +30,12 @@ def _row(label: str, text: object) -> None:
 
 
 def _run(options: flags.FlagValues) -> None:
-    chosen = session.configure(options, Terminal("doctor"))
+    terminal = Terminal("doctor")
+    chosen = session.configure(options, terminal)
     with CancellationManager() as manager:
         if options.data_path:
             data = corpus.load(options.data_path)
-            found = session.check_clang(manager, chosen.tools, data)
+            found = session.clang_for(manager, chosen.tools, data, terminal)
         else:
             found = toolchain.discover(manager, chosen.tools)
         release = toolchain.accepts(manager, found.clang, ["-mllvm", "-enable-ml-inliner=release"])

@@ -6,7 +6,7 @@ import dataclasses
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from compiler_opt.clang import toolchain
 from compiler_opt.cli import STARTED, configuration
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
-from compiler_opt.corpus import corpus
+from compiler_opt.corpus import corpus, maker
 from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.rollout.pool import Pool
@@ -87,16 +87,37 @@ def configure(options: flags.FlagValues, terminal: Terminal) -> configuration.Co
 
 
 def check_clang(
-    manager: CancellationManager, paths: toolchain.ToolPaths, data: corpus.Corpus
+    manager: CancellationManager,
+    paths: toolchain.ToolPaths,
+    data: corpus.Corpus,
+    on_other_version: Callable[[int, toolchain.Toolchain], None],
 ) -> toolchain.Toolchain:
-    needed = data.clang_major()
-    found = toolchain.discover(manager, paths, needed)
+    """The user's clang, else the one that made `data`, else a newer one."""
+    needed = maker.major(data)
+    found = toolchain.discover(manager, paths, needed, maker.places(data))
     if needed and found.major < needed:
         raise UserError(
             f"{found.clang} is version {found.version}, but the bitcode in {data.path} is from "
             f"clang {needed}.\n  Install clang {needed} or newer, and give it as --clang_path."
         )
+    if needed and found.major > needed and not paths.clang:
+        on_other_version(needed, found)
     return found
+
+
+def clang_for(
+    manager: CancellationManager,
+    paths: toolchain.ToolPaths,
+    data: corpus.Corpus,
+    terminal: Terminal,
+) -> toolchain.Toolchain:
+    def warn(needed: int, found: toolchain.Toolchain) -> None:
+        terminal.warn(
+            f"the bitcode in {data.path} is from clang {needed}, but {found.clang} compiles it, "
+            "so sizes can differ from the build's. --clang_path chooses another."
+        )
+
+    return check_clang(manager, paths, data, warn)
 
 
 def _pool(
@@ -131,7 +152,7 @@ def compiling(
             module.arguments()  # Raises now, not halfway through, if a flag to replace is absent.
     with CancellationManager() as manager:
         manager.follow_job_control()
-        found = check_clang(manager, chosen.tools, data)
+        found = clang_for(manager, chosen.tools, data, terminal)
         try:
             with _pool(options, manager, found, terminal) as pool:
                 yield pool, data

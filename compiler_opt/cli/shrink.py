@@ -11,6 +11,7 @@ from typing import Any
 from absl import flags
 
 from compiler_opt import atomic
+from compiler_opt.clang.toolchain import OLDEST, Toolchain
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.configuration import Configuration
@@ -21,6 +22,7 @@ from compiler_opt.corpus.build import read_build
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.extract import Settings, extract
 from compiler_opt.corpus.outcome import Outcome, summarize
+from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.report.evaluate import Background, evaluate
 from compiler_opt.report.objects import check_replaceable
@@ -135,11 +137,12 @@ def _extract(
         results = extract(build, corpus, manager, workers, settings, terminal.advance)
         if not all(result.outcome.gave_module for result in results):
             terminal.say(summarize(results))
+        modules = load(corpus, links=False)
+        toolchain = session.check_clang(manager, chosen.tools, modules, _refuse_other_version)
         if any(result.outcome is Outcome.NO_TIME for result in results):
             return [], plan.Extent.SAMPLE
         if request.standard_link:
             return ["Measuring by the standard link, as asked."], extent
-        toolchain = session.check_clang(manager, chosen.tools, load(corpus, links=False))
         folder = request.build if request.build.is_dir() else request.build.parent
         given = [links.Given(command, folder.absolute()) for command in request.link_commands]
         notes = links.learn(
@@ -147,3 +150,11 @@ def _extract(
         )
     terminal.say(notes[0])
     return notes, extent
+
+
+def _refuse_other_version(needed: int, found: Toolchain) -> None:
+    """What was tuned with one version promises nothing about a build with another."""
+    remedy = f"Only {found.clang} was found. Give the build's own as --clang_path."
+    if needed < OLDEST:
+        remedy = f"A policy needs {OLDEST} or newer. Configure the build with {found.clang}."
+    raise UserError(f"the build is compiled by clang {needed}.\n  {remedy}")

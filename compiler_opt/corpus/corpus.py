@@ -15,7 +15,6 @@ from compiler_opt.corpus.flag_edits import FlagEdits, without_side_outputs
 from compiler_opt.corpus.link_plan import Plan
 from compiler_opt.errors import UserError
 
-_VERSION_SAMPLES = 20
 _COMMAND_SAMPLES = 500
 
 
@@ -127,17 +126,6 @@ class Corpus:
             f"To use it, copy it into {self.path}."
             for file in sorted(lost)
         ]
-
-    def clang_major(self) -> int | None:
-        """The newest clang that signed the bitcode, going by each program's smallest modules."""
-        majors = [
-            int(match[1])
-            for program in self.programs
-            for module in sorted(program.modules, key=lambda m: m.bitcode_bytes)[:_VERSION_SAMPLES]
-            if module.bitcode_bytes
-            and (match := re.search(rb"clang version (\d+)\.", module.bitcode.read_bytes()))
-        ]
-        return max(majors, default=None)
 
 
 def load(path: Path, edits: FlagEdits | None = None, links: bool = True) -> Corpus:
