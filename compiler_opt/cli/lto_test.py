@@ -55,7 +55,7 @@ def test_the_recipe_gives_the_predicted_program(
     plain, rest = RECIPES[recipe].split("compiler-opt shrink")
     script = f"{plain}cp {program} plain\ncompiler-opt shrink{rest}"
     said = subprocess.run(["bash", "-ec", script], capture_output=True, text=True)
-    assert said.returncode == 0 and "warning" not in said.stderr, said.stderr
+    assert said.returncode == 0 and "warning" not in said.stderr.lower(), said.stderr
     assert "(with LTO)" in said.stdout and "The decisions before the link" in said.stdout
     report = json.loads(Path("small/report.json").read_text())
     [before] = sizes.measure(manager, toolchain, [Path("plain")])

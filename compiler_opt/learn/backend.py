@@ -1,11 +1,12 @@
 """TensorFlow, imported without its start-up noise and kept to one core."""
 
 import contextlib
-import logging
 import os
 import sys
 import warnings
 from collections.abc import Iterator
+
+from absl import logging
 
 
 @contextlib.contextmanager
@@ -31,8 +32,8 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""
 with quietly():
     import tensorflow as tf
 
-for _logger in (tf.get_logger(), logging.getLogger("absl")):
-    _logger.setLevel(logging.ERROR)
+tf.get_logger().setLevel("ERROR")
+logging.set_verbosity(logging.ERROR)
 # The cores are for clang, and one thread makes a seeded run repeat.
 tf.config.threading.set_intra_op_parallelism_threads(1)
 tf.config.threading.set_inter_op_parallelism_threads(1)
