@@ -72,7 +72,11 @@ def _run(options: flags.FlagValues) -> None:
         print("\nApart from that gain:")
         for each in report["free_bytes"]:
             print(f"  {each['advice']}" + (f" ({each['bytes']:,} bytes)" if each["bytes"] else ""))
-    print(f"\nReport: {options.output_dir / 'report.html'}\n\nAdd one line to your build:")
+    print(f"\nReport: {options.output_dir / 'report.html'}\n")
+    if report["policy"]["linked_bytes"] >= report["baseline"]["linked_bytes"]:
+        print("Nothing was gained, so leave your build as it is.")
+        return
+    print("Add one line to your build:")
     for system, line in report["build_lines"].items():
         print(f"  {system + ':':7}{line}")
 

@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -61,6 +61,11 @@ class Pool(Linker):
         return self._latest_seconds.get(
             module.name, module.bitcode_bytes / BITCODE_BYTES_PER_SECOND
         )
+
+    def wall_seconds(self, compile_seconds: Iterable[float]) -> float:
+        """How long those compiles last together. No number of workers speeds up an amalgamation."""
+        each = list(compile_seconds)
+        return max(sum(each) / self.workers, *each)
 
     def _start(self, jobs: Sequence[Job]) -> list[Future[Compiled]]:
         return [self._crew.submit(CompilationRunner.compile, job) for job in jobs]

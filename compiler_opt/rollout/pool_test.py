@@ -30,3 +30,7 @@ def test_a_killed_worker_is_an_error_that_leaves_nothing_behind(corpus_dir, tmp_
     assert command.returncode == 1 and "error: a worker process was killed" in message
     assert "Traceback" not in message
     eventually(lambda: not mentioning(launcher) and not list(scratch.iterdir()))
+
+
+def test_a_build_lasts_at_least_as_long_as_its_slowest_compile(pool):
+    assert pool.wall_seconds([1, 1, 1, 1]) == 2 and pool.wall_seconds([9, 1]) == 9

@@ -39,14 +39,14 @@ def shrink(pool: Pool, stage: Stage, settings: Settings, seed: int) -> Tuned:
     baseline = stage.baseline(pool)
     share = _SAMPLED_TRAINING_SHARE if stage.may_sample else _MAX_TRAINING_SHARE
     time_to_train = Budget(share * stage.budget.remaining())
-    build_estimate = estimated_seconds(stage.corpus.modules) / pool.workers
+    build_estimate = pool.wall_seconds(estimated_seconds([each]) for each in stage.corpus.modules)
     affordable = stage.may_sample or time_to_train.seconds > MIN_BUILDS * build_estimate
     model = None
     # A new model would void the exceptions of an earlier run, so that run's policy is tuned on.
     if affordable and not (stage.output / "saved_policy").exists():
         model = _train(pool, stage, baseline, settings, seed, time_to_train)
-    build_seconds = sum(c.seconds for _, compiles in baseline.programs for c in compiles)
-    evaluation = _EVALUATION_BUILDS * build_seconds / pool.workers + _EVALUATION_SECONDS
+    measured = [each.seconds for _, compiles in baseline.programs for each in compiles]
+    evaluation = _EVALUATION_BUILDS * pool.wall_seconds(measured) + _EVALUATION_SECONDS
     rest = Budget(stage.budget.remaining() - stage.then_evaluate * evaluation)
     return Tuner(pool, dataclasses.replace(stage, budget=rest), seed).run(baseline, model, settings)
 

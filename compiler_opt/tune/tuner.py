@@ -1,6 +1,7 @@
 """`tune`'s loop: start from the best that is known, search, and save each improvement."""
 
 import dataclasses
+import math
 import shutil
 from pathlib import Path
 
@@ -106,6 +107,12 @@ class Tuner:
             search.experience.restore(saved, "")
         self._observer.stage("Tuning")
         self._observer.gain(1 - build.size / plain.size)
+        if self._affordable_trials(search) < 1:
+            needed = 2 * _SAFETY * self._pool.wall_seconds(c.seconds for c in build.compiles)
+            self._observer.say(
+                f"No time is left for tuning, whose rounds take at least {math.ceil(needed)} s "
+                "here. Repeat the command with a larger --time_budget."
+            )
         while True:
             state = {"steps": np.array(steps), "sampled": np.array(self._sampled)}
             archive.write(self._state, _STATE_VERSION, state | search.experience.to_arrays(""))

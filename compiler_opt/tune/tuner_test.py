@@ -28,7 +28,9 @@ def tune(pool, corpus, output, model=None, budget=None, observer=None):
 def test_the_search_beats_the_heuristic_and_resumes(pool, corpus, tmp_path):
     tuned = tune(pool, corpus, tmp_path)
     assert tuned.build.size < 0.9 * tuned.baseline.size and not tuned.exceptions.use_model
-    assert tune(pool, corpus, tmp_path, budget=Budget(0)).build.size == tuned.build.size
+    observer = Silent()
+    assert tune(pool, corpus, tmp_path, None, Budget(0), observer).build.size == tuned.build.size
+    assert "No time is left for tuning" in observer.messages[-1]
 
 
 def test_a_module_that_the_policy_harms_goes_back_to_the_heuristic(pool, policy_dir, tmp_path):
