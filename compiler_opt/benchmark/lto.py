@@ -43,8 +43,7 @@ def lto(bench: Workbench, seconds: float, builds: Sequence[str]) -> Iterator[str
 
 def _pass_unit_tests(bench: Workbench, ninja: SampleProject, run: str) -> str:
     """Raises unless they do."""
-    [launcher] = bench.command("compiler-opt-cc")
-    options = cmake_options(bench.folder / "runs" / run / "saved_policy", launcher)
+    options = cmake_options(bench.folder / "runs" / run / "saved_policy")
     build = bench.folder / "builds" / f"{run}-shrunk"
     tools = (bench.manager, bench.source("ninja"), build, bench.toolchain.clang)
     ninja.configure(*tools, ["-DBUILD_TESTING=ON", *options])

@@ -40,8 +40,7 @@ def shrink_and_rebuild(
     command = bench.command("compiler-opt", "shrink", *arguments, f"--time_budget={seconds}")
     bench.manager.run([*command, *bench.compiling_flags()], math.inf)
     report = json.loads((output / "report.json").read_bytes())
-    [launcher] = bench.command("compiler-opt-cc")
-    shrunk = build("shrunk", cmake_options(output / "saved_policy", launcher))
+    shrunk = build("shrunk", cmake_options(output / "saved_policy"))
 
     images = [plain.parent / image, shrunk.parent / image]
     before, after = sizes.measure(bench.manager, bench.toolchain, images)

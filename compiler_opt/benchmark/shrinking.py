@@ -92,8 +92,7 @@ def shrink(bench: Workbench, seconds: float, names: Sequence[str]) -> Iterator[s
 def _through_launcher(
     bench: Workbench, name: str, run: str, source: Path | None = None, more: Sequence[str] = ()
 ) -> Path:
-    [launcher] = bench.command("compiler-opt-cc")
-    through = cmake_options(bench.folder / "runs" / run / "saved_policy", launcher)
+    through = cmake_options(bench.folder / "runs" / run / "saved_policy")
     return bench.configure(
         name, bench.fresh("builds", f"{name}-shrunk"), [*more, *through], source
     ).parent

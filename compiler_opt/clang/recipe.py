@@ -2,6 +2,8 @@
 
 import dataclasses
 
+WITHOUT_LTO = " (without LTO)"
+
 
 @dataclasses.dataclass(frozen=True)
 class Object:
@@ -61,7 +63,7 @@ class Recipe:
     @property
     def name(self) -> str:
         """What to call this link in front of the user."""
-        return f"{self.target} (without LTO)" if self.without_lto else self.target
+        return self.target + WITHOUT_LTO * self.without_lto
 
     @property
     def own_modules(self) -> list[str]:

@@ -12,6 +12,8 @@ from absl import flags, logging
 from compiler_opt.errors import UserError, explain
 from compiler_opt.process.cancellation import ProcessFailed
 
+_ABSL_REPEAT = ";\n    repeat this option to specify a list of values"
+
 
 class _PathParser(flags.ArgumentParser):
     def parse(self, argument: Any) -> Path | None:
@@ -94,7 +96,7 @@ class Command:
         lines = []
         for name in self.flags:
             flag = self.flags[name]
-            text = flag.help.removesuffix(";\n    repeat this option to specify a list of values")
+            text = flag.help.replace(_ABSL_REPEAT, " May be repeated.")
             if name in self._required:
                 text += " Required."
             elif flag.default not in (None, "", []):

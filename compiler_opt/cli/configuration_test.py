@@ -160,6 +160,17 @@ def test_upstreams_ppo_file_takes_effect(corpus_dir):
     assert "% smaller" in finished.stdout and "no effect" in finished.stderr
 
 
+@pytest.mark.parametrize(
+    ("bindings", "command"),
+    [(CLONING, "train_bc"), (PPO, "train_locally"), (EVOLUTION, "es_trainer")],
+)
+def test_a_copied_file_may_include_our_common_gin(bindings, command):
+    files = users_copy(bindings)
+    theirs = configuration.read(files, [], command)
+    Path(SHIPPED, "common.gin").unlink()
+    assert configuration.read(files, [], command).learning == theirs.learning
+
+
 def test_upstreams_evolution_files_take_effect():
     chosen = configuration.read(users_copy(EVOLUTION), [], "es_trainer")
     assert chosen.edits.delete == ("-fprofile-sample-use",)

@@ -1,14 +1,12 @@
 """Builds the Ninja build tool, shrinks it, builds it again through the launcher, and runs it."""
 
 import dataclasses
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from absl import flags
 
 from compiler_opt.clang import sizes, toolchain
-from compiler_opt.clang.tools import find
 from compiler_opt.cli import session, shrink
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.evaluate import change
@@ -41,7 +39,6 @@ def _run(options: flags.FlagValues) -> None:
     output = options.output_dir.absolute()
     source, plain, shrunk = output / "source", output / "plain", output / "shrunk"
     chosen = session.configure(options, Terminal("demo"))
-    launcher = find("compiler-opt-cc", beside=Path(sys.argv[0]))
     with CancellationManager() as manager:
         tools = toolchain.discover(manager, chosen.tools)
         print(
@@ -56,7 +53,7 @@ def _run(options: flags.FlagValues) -> None:
         shrink.run(request, options, Budget(options.time_budget or _SHRINK_SECONDS))
 
         print("3. Building again, through compiler-opt-cc", flush=True)
-        through = cmake_options(request.output / "saved_policy", str(launcher))
+        through = cmake_options(request.output / "saved_policy")
         NINJA.configure(manager, source, shrunk, tools.clang, through)
         manager.run(["ninja", "-C", shrunk, "-t", "clean"])
         NINJA.build(manager, shrunk, options.num_workers)

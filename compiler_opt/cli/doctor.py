@@ -1,5 +1,6 @@
 """Shows which clang was found, what it can do, and what to install or change."""
 
+import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -51,6 +52,10 @@ def _run(options: flags.FlagValues) -> None:
         str(path) for path in tools.installed("clang") if path.resolve() != found.clang.resolve()
     ]:
         _row("other clangs", ", ".join(others))
+    plain = shutil.which("clang")
+    if not plain or Path(plain).resolve() != found.clang.resolve():
+        folder = shlex.quote(str(found.clang.resolve().parent))
+        _row("clang, clang++", f"to get this one by those names: export PATH={folder}:$PATH")
     if not shutil.which("compiler-opt-cc"):
         _row("compiler-opt-cc", "not on PATH; activate the Python environment before you build")
     if options.data_path:

@@ -29,7 +29,9 @@ def test_upstreams_command_is_killed_and_resumes(corpus_dir, policy_dir, tmp_pat
     again = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, timeout=300)
     assert again.returncode == 0, again.stderr
     assert "Resuming after step" in again.stderr and "--request_deadline" in again.stderr
-    assert "% smaller" in again.stdout
+    assert "% smaller" in again.stdout and "none is left" not in again.stderr
+    done = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, timeout=300)
+    assert "The steps are set to 3 in all, so none is left" in done.stderr
 
 
 def test_a_policy_that_crashes_clang_is_neither_followed_nor_saved(

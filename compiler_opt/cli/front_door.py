@@ -20,6 +20,8 @@ def main() -> None:
     usage = f"usage: compiler-opt COMMAND [flags]\n\n{commands}\nEach command takes --help."
     if name in ("-h", "--help", "help"):
         print(usage)
+    elif name == "--version":
+        print("compiler-opt", importlib.import_module("importlib.metadata").version("compiler-opt"))
     else:
         print(f"error: unknown command {name}\n{usage}" if name else usage, file=sys.stderr)
         sys.exit(2)

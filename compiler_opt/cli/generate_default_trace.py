@@ -135,6 +135,6 @@ def _run(options: flags.FlagValues) -> None:
             raise UserError(f"no module of {corpus.path} gave a decision: {counts}")
     if options.keys_file:
         atomic.write(options.keys_file, f"{_KEY}\n")
-    print(f"{outcomes.total()} modules: {counts}")
+    print(f"Modules: {counts}")
     if options.output_path:
         print(f"Wrote {examples} examples to {options.output_path}")

@@ -67,7 +67,7 @@ def define_budget(command: Command, default: str = "10m") -> None:
 
 def define_root_dir(command: Command) -> None:
     default = os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR")
-    text = "Receives saved_policy/, the checkpoint and TensorBoard's curves."
+    text = "Receives saved_policy/ and TensorBoard's curves."
     command.path("root_dir", text, required=True, default=default)
 
 

@@ -17,8 +17,8 @@ from compiler_opt.cli.command import Command
 from compiler_opt.cli.configuration import Configuration
 from compiler_opt.cli.evaluate import print_report
 from compiler_opt.cli.terminal import Terminal
-from compiler_opt.corpus import free_bytes, links
-from compiler_opt.corpus.build import read_build
+from compiler_opt.corpus import build_steps, free_bytes, links
+from compiler_opt.corpus.build import Build, read_build
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.extract import Settings, extract
 from compiler_opt.corpus.outcome import Outcome, summarize
@@ -69,16 +69,20 @@ def _run(options: flags.FlagValues) -> None:
     for note in report["notes"]:
         print(note)
     if report["free_bytes"]:
-        print("\nApart from that gain:")
+        print("\nApart from that gain. If you follow this, run shrink again into a new folder:")
         for each in report["free_bytes"]:
             print(f"  {each['advice']}" + (f" ({each['bytes']:,} bytes)" if each["bytes"] else ""))
     print(f"\nReport: {options.output_dir / 'report.html'}\n")
+    lines, system = report["build_lines"], report["build_system"]
     if report["policy"]["linked_bytes"] >= report["baseline"]["linked_bytes"]:
         print("Nothing was gained, so leave your build as it is.")
-        return
-    print("Add one line to your build:")
-    for system, line in report["build_lines"].items():
-        print(f"  {system + ':':7}{line}")
+    elif system:
+        print(f"Add one line to your build:\n  {system + ':':7}{lines[system]}")
+        print(f"Then rebuild:\n  {report['rebuild']}")
+    else:
+        print("Add one line to your build. Keep your own flags beside it, and rebuild from clean:")
+        for system, line in lines.items():
+            print(f"  {system + ':':7}{line}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +102,8 @@ def run(request: Request, options: flags.FlagValues, budget: Budget) -> dict[str
         terminal.count_down(budget)
         with atomic.exclusive(output):
             check_replaceable(output / "objects")
-            notes, extent = _extract(request, chosen, options.num_workers, budget, terminal)
+            build = read_build(request.build)
+            notes, extent = _extract(request, build, chosen, options.num_workers, budget, terminal)
             with session.compiling(options, chosen, output / "corpus", terminal) as (pool, corpus):
                 improved = plan.improve(
                     pool,
@@ -115,15 +120,21 @@ def run(request: Request, options: flags.FlagValues, budget: Budget) -> dict[str
                 policy = Deployed.load(folder, pool.toolchain.features)
                 if measured is not corpus:
                     notes = []  # They tell of links that a sample cannot run.
-                background = Background(folder, terminal.history, free, [*notes, *improved.notes])
+                notes += improved.notes
+                top = build_steps.top_folder(build)
+                background = Background(folder, terminal.history, free, notes, top)
                 return evaluate(pool, measured, policy, output, terminal, background)
 
 
 def _extract(
-    request: Request, chosen: Configuration, workers: int, budget: Budget, terminal: Terminal
+    request: Request,
+    build: Build,
+    chosen: Configuration,
+    workers: int,
+    budget: Budget,
+    terminal: Terminal,
 ) -> tuple[list[str], plan.Extent]:
     """The sentences that say which link is the measure, and how much of it may be measured."""
-    build = read_build(request.build)
     corpus = request.output / "corpus"
     named_link = request.link_commands or request.link_targets
     extent = plan.Extent.WHOLE if named_link else plan.extent_for(request.output)
@@ -140,9 +151,12 @@ def _extract(
         settings = Settings(enough=None if extent is plan.Extent.WHOLE else enough)
         results = extract(build, corpus, manager, workers, settings, terminal.advance)
         if not all(result.outcome.gave_module for result in results):
-            terminal.say(summarize(results))
+            count = sum(result.outcome.gave_module for result in results)
+            terminal.say(f"{count} of {len(results)} entries gave a module\n{summarize(results)}")
         modules = load(corpus, links=False)
         toolchain = session.check_clang(manager, chosen.tools, modules, _refuse_other_version)
+        for saving in free_bytes.compile_savings(modules):
+            terminal.warn(f"{saving} Do so first, since a policy is for one set of flags.")
         if any(result.outcome is Outcome.NO_TIME for result in results):
             return [], plan.Extent.SAMPLE
         if request.standard_link:
@@ -152,7 +166,7 @@ def _extract(
         notes = links.learn(
             build, results, corpus, manager, toolchain, given, request.link_targets, workers
         )
-    terminal.say(notes[0])
+    terminal.say("\n".join(notes))
     return notes, extent
 
 

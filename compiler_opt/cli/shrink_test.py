@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from compiler_opt.clang import sizes, tools
 from compiler_opt.testing import commands, projects
 
@@ -53,3 +55,28 @@ def test_the_printed_line_gives_the_predicted_program(manager, toolchain, tmp_pa
     subprocess.run(["ninja", "-C", "build"], check=True)
     finished, report = shrink()
     assert "Training" not in finished.stderr and report["history"][0]["gain"] > 0.05
+
+
+@pytest.mark.parametrize(
+    "configure",
+    [
+        'cmake -B "my out" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON; make -C "my out"',
+        'meson setup --buildtype=plain "my out"; meson compile -C "my out"',
+    ],
+)
+def test_the_printed_commands_work_as_pasted(configure, manager, toolchain, tmp_path):
+    meson = "project('app', 'cpp')\nexecutable('app', 'm0.cc', 'm1.cc', 'm2.cc')\n"
+    for name, text in {**projects.sources(), "CMakeLists.txt": CMAKE, "meson.build": meson}.items():
+        (tmp_path / name).write_text(text)
+    variables = f"export CXX={tools.find('clang++')} CXXFLAGS='-Os -DTEXT=\"a,b\"'; "
+    subprocess.run(["bash", "-ec", variables + configure], cwd=tmp_path, check=True)
+    flags = {"input": "my out", "output_dir": "small", "time_budget": 20}
+    said = commands.succeed("compiler-opt shrink", cwd=tmp_path, **flags)
+    assert said.stderr.index("warning: Add -Oz") < said.stderr.index("Tuning")
+    *_, line, _, rebuild = said.stdout.splitlines()
+    # From another folder, and without our environment or the build's variables.
+    script = f"{line.split(maxsplit=1)[1]}\n{rebuild}"
+    subprocess.run(["bash", "-ec", script], cwd="/", env={"PATH": os.defpath}, check=True)
+    report = json.loads((tmp_path / "small/report.json").read_text())
+    [size] = sizes.measure(manager, toolchain, [tmp_path / "my out/app"])
+    assert size.total == report["policy"]["linked_bytes"] < report["baseline"]["linked_bytes"]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from compiler_opt.cli.evaluate import change
-from compiler_opt.learn.standing import Standing
+from compiler_opt.learn.standing import KEPT, Standing
 
 
 def print_standing(standing: Standing, folder: Path) -> None:
@@ -16,7 +16,9 @@ def print_standing(standing: Standing, folder: Path) -> None:
             print(f"    {program.held_out_modules} held-out modules, linked alone: {sizes}")
     if not any(program.held_out_modules for program in standing.programs):
         print("No module was held out, so this says nothing about other code.")
-    if standing.is_start:
+    if standing.is_start == KEPT:
+        print(f"{folder} stays as it was, since this run measured too few modules to replace it.")
+    elif standing.is_start:
         print(f"Training found nothing better, so {folder} is {standing.is_start}.")
     else:
         print(f"{folder} is the best policy found.")

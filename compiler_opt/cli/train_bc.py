@@ -35,7 +35,7 @@ def _run(options: flags.FlagValues) -> None:
         folder = options.root_dir / "saved_policy"
         export.check_replaceable(folder)
         if (options.root_dir / HISTORY).exists():
-            raise UserError(f"{options.root_dir} is from train_locally. Choose a new --root_dir.")
+            raise UserError(f"{options.root_dir} is from another trainer. Choose a new --root_dir.")
         data = trace.read(options.data_path, _READING_SHARE * budget.remaining())
         if data.hurried:
             terminal.say("Using a part of the trace. A larger --time_budget takes more.")

@@ -57,7 +57,5 @@ def _run(options: flags.FlagValues) -> None:
     found = Exceptions.read(options.output_dir / "saved_policy")
     base = "the policy" if found.use_model else "the heuristic"
     print(f"{options.output_dir / 'saved_policy'} has {len(found.sites):,} exceptions to {base}.")
-    if found.heuristic_modules:
-        print(
-            f"{len(found.heuristic_modules)} modules are smaller under the heuristic, and use it."
-        )
+    if count := len(found.heuristic_modules):
+        print(f"Modules that are smaller under the heuristic, and use it: {count}")

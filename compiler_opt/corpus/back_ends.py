@@ -7,7 +7,7 @@ from pathlib import Path
 
 from compiler_opt.clang import lto
 from compiler_opt.clang.lto_options import Unsupported
-from compiler_opt.clang.recipe import Archive, Argument, Member, Object, Recipe, Stored
+from compiler_opt.clang.recipe import WITHOUT_LTO, Archive, Argument, Member, Object, Recipe, Stored
 from compiler_opt.clang.workshop import Workshop
 from compiler_opt.corpus.corpus import Corpus, Program, load
 from compiler_opt.corpus.description import Description
@@ -43,7 +43,11 @@ def extract(
     return Corpus(
         path,
         tuple(
-            Program(old.name, tuple(modules[m] for each in group for m in each.modules), group)
+            Program(
+                old.name.replace(WITHOUT_LTO, ""),
+                tuple(modules[m] for each in group for m in each.modules),
+                group,
+            )
             for old, group in zip(programs, links, strict=True)
         ),
     )

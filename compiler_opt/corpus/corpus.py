@@ -16,6 +16,10 @@ from compiler_opt.corpus.link_plan import Plan
 from compiler_opt.errors import UserError
 
 _COMMAND_SAMPLES = 500
+_WITHOUT_LTO = (
+    "the build uses -flto, but the standard link is without LTO. The gain in your own link will "
+    "differ, and can be a loss. shrink measures that link, if need be with --link_command."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +39,11 @@ class Module:
         """The source's file name, if the command tells it."""
         arguments = [*self.arguments(), "-main-file-name", ""]
         return arguments[arguments.index("-main-file-name") + 1]
+
+    @property
+    def level(self) -> str:
+        """The -O flag that counts."""
+        return ["-O0", *(a for a in self.arguments() if a.startswith("-O"))][-1]
 
     def for_lto(self) -> "Module":
         """The module as an LTO build compiles it, to bitcode. Itself, if its build has no LTO."""
@@ -115,17 +124,22 @@ class Corpus:
         return [module for program in self.programs for module in program.modules]
 
     def warnings(self) -> list[str]:
-        """What of the build is gone, as after a move to another machine."""
-        modules = self.modules
+        """Why its sizes may not be the build's, as after a move to another machine."""
         lost: set[str] = set()
-        for module in modules[:: 1 + len(modules) // _COMMAND_SAMPLES]:
+        for module in _some(self.modules):
             with contextlib.suppress(UserError, OSError):  # Its compile reports that.
                 lost.update(module.command().lost)
-        return [*self.link_warnings] + [
+        unlinked = [module for each in self.programs if not each.links for module in each.modules]
+        lto = [_WITHOUT_LTO] * any(module.for_lto() is not module for module in _some(unlinked))
+        return [*self.link_warnings, *lto] + [
             f"compiling without {file}, which is gone, so the code may differ from the build's. "
             f"To use it, copy it into {self.path}."
             for file in sorted(lost)
         ]
+
+
+def _some(modules: list[Module]) -> list[Module]:
+    return modules[:: 1 + len(modules) // _COMMAND_SAMPLES]
 
 
 def load(path: Path, edits: FlagEdits | None = None, links: bool = True) -> Corpus:

@@ -34,18 +34,19 @@ def find(
     Where `objects` lacks a module, they are pointed out without a size.
     """
     recipes = [recipe for program in corpus.programs for recipe in program.links]
-    return _compile_savings(corpus) + _link_savings(recipes, manager, toolchain, objects)
+    return compile_savings(corpus) + _link_savings(recipes, manager, toolchain, objects)
 
 
-def _compile_savings(corpus: Corpus) -> list[Saving]:
+def compile_savings(corpus: Corpus) -> list[Saving]:
     """These have no size, because measuring them takes a whole build."""
     commands = [module.arguments() for module in corpus.modules]
     of_all = f"of {len(commands):,} modules"
     savings = []
-    levels = [["-O0", *(a for a in words if a.startswith("-O"))][-1] for words in commands]
+    levels = [module.level for module in corpus.modules]
     if others := [level for level in levels if level != "-Oz"]:
         used = " or ".join(sorted(set(others)))
-        savings.append(Saving("-Oz", "compile", f"{len(others):,} {of_all} are built with {used}"))
+        reason = f"{len(others):,} {of_all} are built with {used}, and only the last -O flag counts"
+        savings.append(Saving("-Oz", "compile", reason))
     # WebAssembly always has a section for each function and variable.
     native = [words for words in commands if not any(w.startswith("wasm32") for w in words)]
     lacking = [{"-ffunction-sections", "-fdata-sections"}.difference(words) for words in native]

@@ -79,7 +79,7 @@ def _named(targets: Sequence[str], outputs: Sequence[str]) -> set[str]:
         pattern = re.compile(rf"(.*/)?(lib)?{re.escape(target)}(\.[^/]*)?")
         matches = [target] if target in outputs else list(filter(pattern.fullmatch, outputs))
         if not matches:
-            advice = f"Choose from: {listed(outputs)}." if outputs else "Give its link command."
+            advice = f"Choose from: {listed(outputs)}." if outputs else "Give --link_command."
             raise UserError(f"the build has no known link or library named {target}. {advice}")
         found.update(matches)
     return found

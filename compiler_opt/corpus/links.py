@@ -87,12 +87,6 @@ def learn(
         parts = [recipe.target for recipe in choice.skipped]
         count = _count(choice.skipped_modules)
         notes.append(f"Left out as {why}: {listed(parts) + ', with ' if parts else ''}{count}.")
-    unlinked = items.keys() - choice.skipped_modules - {m for r in working for m in r.modules}
-    if any(command and command.lto for command in (items[name].command for name in unlinked)):
-        notes.append(
-            "The build uses -flto, but the standard link is without LTO. The gain in your own "
-            "link will differ, and can be a loss. Give that link's command to measure by it."
-        )
     return notes
 
 
@@ -103,7 +97,7 @@ def _learnt_links(
     try:
         commands = build_steps.read(top, manager)
     except build_steps.Unreadable as error:
-        return [], [f"Your own link is not known: {error}. Give its command to measure by it."]
+        return [], [f"Your own link is not known: {error}. --link_command measures by it."]
     found, problems = [], []
     for command in commands:
         reader.note_archive(command)

@@ -25,9 +25,9 @@ class Advice:
         self._model = files.model_digest(folder)
         content = files.read(folder, files.EXCEPTIONS)
         self.digest = files.digest(_RULES, self._model, content or b"")
-        self._sites, self._use_model, self._heuristic_modules, self._model_modules = (
-            exceptions_file.parse(content, os.path.join(folder, files.EXCEPTIONS))
-        )
+        fields = exceptions_file.parse(content, os.path.join(folder, files.EXCEPTIONS))
+        self._sites, self._use_model, self._heuristic_modules, self._model_modules = fields[:4]
+        self.level = fields[4]
 
     def uses_model(self, source: str, output: str) -> bool:
         if not self._use_model or not self._heuristic_modules:

@@ -1,13 +1,14 @@
 """Runs one compiler command with a policy on the other end of clang's channel."""
 
 import os
+import sys
 
 from compiler_opt.clang import channel
 from compiler_opt.clang.driver_command import DriverCommand, implied_object
 from compiler_opt.errors import UserError
 from compiler_opt.launcher import caches, child, compiler
 from compiler_opt.launcher.advice import Advice
-from compiler_opt.policy import files, link_policy
+from compiler_opt.policy import files, levels, link_policy
 
 # Clang reaches the channel's temporary folder through this descriptor. That keeps the command the
 # same from run to run, for ccache and for objects that record it.
@@ -23,6 +24,10 @@ def run(folder: str, words: list[str], command: DriverCommand) -> int:
     if in_link and not (folder := link_policy.folder_of(folder) or ""):
         child.become(words)
     advice = Advice(folder)
+    if not in_link and not levels.suits(advice.level, level := f"-O{command.optimization}"):
+        problem = f"{folder} was tuned at {advice.level}, so this {level} compile goes without it."
+        print(f"compiler-opt-cc: warning: {problem} Run shrink again.", file=sys.stderr, flush=True)
+        child.become(words)
     sources = command.code_sources
     outputs = [_object_of(command, source) for source in sources]
     use_model = list(map(advice.uses_model, sources, outputs))

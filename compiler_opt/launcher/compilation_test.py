@@ -7,7 +7,7 @@ from compiler_opt.corpus.corpus import load
 from compiler_opt.policy import answers, sites
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.runner import CompilationRunner, Record
-from compiler_opt.testing import projects
+from compiler_opt.testing import commands, projects
 
 FLAGS = " ".join(projects.FLAGS)
 
@@ -134,3 +134,15 @@ def test_what_has_no_calls_to_inline_passes_through(project, arguments):
 def test_stops_rather_than_build_without_the_policy(project, script, message):
     assert message in project.fail(script)
     assert not list(project.folder.glob("m1*.o*"))
+
+
+def test_a_policy_tuned_at_o2_stays_out_of_an_oz_compile(project, pool, tmp_path):
+    loose = projects.corpus(tmp_path / "loose", projects.sources(2), flags=["-O2"])
+    commands.succeed("compiler-opt tune", data_path=loose, output_dir=project.folder / "tuned")
+    launcher = f"compiler-opt-cc --policy_path={project.folder}/tuned/saved_policy"
+    assert not project.succeed(f"{launcher} clang -O3 -c m1.cc").stderr
+    assert "was tuned at -O2" in project.succeed(f"{launcher} clang {FLAGS} -c m1.cc").stderr
+    assert project.read("m1.o") == project.compile("clang", FLAGS)
+    policy = Deployed.load(project.folder / "tuned/saved_policy", pool.toolchain.features)
+    [_, module] = load(projects.corpus(tmp_path / "tight", projects.sources(2))).modules
+    assert pool.submit([policy.job(module)])[0].result().object == project.read("m1.o")

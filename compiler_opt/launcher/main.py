@@ -72,16 +72,17 @@ def _run(arguments: list[str]) -> int:
 
 
 def _policy_for_link(folder: str, command: DriverCommand) -> str | None:
-    """None if the link is without LTO, or tuning found that it is best left alone."""
+    """None if the link is without LTO, or the policy is not for it."""
     compiles_bitcode = command.lto and command.code_sources
     if not (compiles_bitcode or bitcode_inputs.find(bitcode_inputs.joined(command.arguments), ".")):
         return None
     from compiler_opt.launcher.advice import Advice
-    from compiler_opt.policy import link_policy
+    from compiler_opt.policy import levels, link_policy
 
-    if policy := link_policy.folder_of(folder):
-        Advice(policy)  # Refuses a missing one.
-    return policy
+    if not (policy := link_policy.folder_of(folder)):
+        return None
+    Advice(policy)  # Refuses a missing one.
+    return policy if levels.suits(Advice(folder).level, f"-O{command.optimization}") else None
 
 
 def _split(arguments: list[str]) -> tuple[str, list[str]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from compiler_opt.learn import evidence, export
-from compiler_opt.learn.standing import Standing, write_history
+from compiler_opt.learn.standing import KEPT, Standing, write_history
 from compiler_opt.policy import directory
 from compiler_opt.policy.network import Network
 from compiler_opt.rollout.baseline import Baseline
@@ -55,6 +55,8 @@ class Champion:
         self._may_replace = evidence.may_replace(
             self._root, modules, baseline.share, self._observer
         )
+        if self._incumbent and not self._may_replace:
+            self._origins.append((self._incumbent, KEPT))
         self._origins.append((start, origin))
         # A policy that is already there stays until one beats it on today's corpus.
         if not self._incumbent:

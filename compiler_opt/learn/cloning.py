@@ -34,6 +34,11 @@ class Stage(NamedTuple):
 def new_network(
     names: Sequence[str], features: np.ndarray, settings: NetworkSettings, rng: np.random.Generator
 ) -> Network:
+    if unknown := set(settings.ignored_features) - {*names, *NetworkSettings.ignored_features}:
+        raise UserError(
+            f"NetworkSettings.ignored_features has {min(unknown)}, which is not a feature.\n"
+            f"  Choose from: {', '.join(names)}."
+        )
     if settings.quantile_file_dir:
         quantiles = vocabulary.read(Path(settings.quantile_file_dir))
     else:

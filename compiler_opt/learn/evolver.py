@@ -118,7 +118,8 @@ class Evolver:
             return cloning.cloned(self._names, sites, answers, settings, rng).network()
 
         if self._saved:
-            warm_start.announce_resuming(f"step {self._round}", settings, self._observer)
+            progress = ("step", self._round, settings.evolution.steps)
+            warm_start.announce_resuming(*progress, settings, self._observer)
         else:
             first = warm_start.network_or_answers(
                 settings, self._names, sites, heuristic, self._observer

@@ -33,6 +33,12 @@ def test_a_new_feature_reaches_all_three_forms_of_the_model(tmp_path):
         assert model.signatures["action"](**inputs)["inlining_decision"].numpy() == [answer]
 
 
+def test_a_misspelt_feature_to_ignore_is_refused():
+    settings = NetworkSettings(ignored_features=("calee_users",))
+    with pytest.raises(UserError, match="calee_users, which is not a feature"):
+        cloning.new_network(NAMES, SITES, settings, np.random.default_rng(1))
+
+
 def test_a_model_that_differs_from_its_network_is_caught(policy_dir):
     other = dataclasses.replace(eager(), weights=tuple(-array for array in eager().weights))
     with pytest.raises(UserError, match="differs from the network"):

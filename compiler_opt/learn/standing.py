@@ -14,6 +14,8 @@ HISTORY = "history.json"
 _HARM_FACTOR = 4
 # The history is written anew each round, so it holds about this many programs' sizes at most.
 _HISTORY_ROWS = 5000
+# The origin of a saved policy that this run may not replace.
+KEPT = "an earlier run's policy"
 
 
 @dataclasses.dataclass(frozen=True)

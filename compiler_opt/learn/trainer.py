@@ -102,7 +102,8 @@ class Trainer:
         self._sites, answers = map(np.concatenate, zip(*samples, strict=True))
 
         if saved:
-            warm_start.announce_resuming(f"round {saved.round}", self._settings, self._observer)
+            progress = ("round", saved.round, training.rounds)
+            warm_start.announce_resuming(*progress, self._settings, self._observer)
             self._agents = Agents(saved.current, self._settings)
             saved.restore(self.courses)
         else:

@@ -31,8 +31,12 @@ def network_or_answers(
     return np.array([advise(site.tobytes()) for site in sites.astype(np.int64)])
 
 
-def announce_resuming(rounds: str, settings: Settings, observer: Observer) -> None:
-    observer.say(f"Resuming after {rounds}.")
+def announce_resuming(
+    unit: str, done: int, limit: int | None, settings: Settings, observer: Observer
+) -> None:
+    observer.say(f"Resuming after {unit} {done}.")
+    if limit is not None and done >= limit:
+        observer.say(f"The {unit}s are set to {limit} in all, so none is left to take.")
     if settings.training.warmstart_policy_dir or _shapes_a_network(settings.network):
         observer.say("The checkpoint's network goes on, in place of a new start.")
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
-from compiler_opt.policy import exceptions_file, files
+from compiler_opt.policy import exceptions_file, files, levels
 
 FILE_NAME = files.EXCEPTIONS
 
@@ -19,13 +19,15 @@ class Exceptions:
     heuristic_modules: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # The program's other modules, likewise. The launcher needs them to tell namesakes apart.
     model_modules: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # The tightest -O level that was tuned. A compile at a tighter one goes without the policy.
+    level: str = levels.TIGHTEST
 
     def uses_model(self, module: str) -> bool:
         return self.use_model and module not in self.heuristic_modules
 
     def to_json(self) -> str:
         return exceptions_file.render(
-            (self.sites, self.use_model, self.heuristic_modules, self.model_modules)
+            (self.sites, self.use_model, self.heuristic_modules, self.model_modules, self.level)
         )
 
     @classmethod

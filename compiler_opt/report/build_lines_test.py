@@ -1,5 +1,6 @@
 import shlex
 import subprocess
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from compiler_opt.report.build_lines import build_lines
 
 POLICY = Path('/my policies/it\'s $HOME; "v2"')
-LAUNCHER = ["compiler-opt-cc", f"--policy_path={POLICY}"]
+LAUNCHER = [f"{sysconfig.get_path('scripts')}/compiler-opt-cc", f"--policy_path={POLICY}"]
 
 
 @pytest.fixture

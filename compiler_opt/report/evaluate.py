@@ -15,7 +15,7 @@ from compiler_opt.clang.bitcode_inputs import is_bitcode
 from compiler_opt.corpus.corpus import Corpus, Program
 from compiler_opt.errors import UserError
 from compiler_opt.report import breakdown, objects, page
-from compiler_opt.report.build_lines import build_lines
+from compiler_opt.report.build_lines import build_lines, rebuild_command, system_of
 from compiler_opt.rollout import lto_build
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.pool import Pool
@@ -40,6 +40,8 @@ class Background:
     # Advice on the build, and the bytes that following it saves, if measured.
     free_bytes: Sequence[tuple[str, int | None]] = ()
     notes: Sequence[str] = ()
+    # The folder of the build that the corpus came from.
+    build: Path | None = None
 
 
 class _Lto(NamedTuple):
@@ -75,6 +77,8 @@ def evaluate(
     counts at its baseline size. Inside LTO links, the policy at `background.policy_path` decides.
     """
     background = background or Background()
+    notes = [*background.notes, *(f"Warning: {each}" for each in corpus.warnings())]
+    background = dataclasses.replace(background, notes=notes)
     in_link = None
     if lto := {program.name for program in corpus.programs if program.uses_lto}:
         in_link = lto_build.link_policy_of(background.policy_path, policy, pool)
@@ -195,7 +199,7 @@ def _link(
 
 
 def _report(pool: Pool, found: _Findings, background: Background) -> dict[str, Any]:
-    programs, path = found.programs, background.policy_path
+    programs, path, build = found.programs, background.policy_path, background.build
     largest_first = (found.sections["baseline"] | found.sections["policy"]).most_common()
     return {
         "version": _VERSION,
@@ -205,7 +209,11 @@ def _report(pool: Pool, found: _Findings, background: Background) -> dict[str, A
             for side in SIDES
         },
         "policy_path": str(path.absolute()) if path else None,
-        "build_lines": build_lines(path, pool.toolchain.clang, found.in_link) if path else {},
+        "build_lines": build_lines(path, pool.toolchain.clang, found.in_link, build)
+        if path
+        else {},
+        "build_system": system_of(build),
+        "rebuild": rebuild_command(build),
         "notes": list(background.notes),
         "free_bytes": [{"advice": text, "bytes": size} for text, size in background.free_bytes],
         "history": [{"seconds": time, "gain": gain} for time, gain in background.history],

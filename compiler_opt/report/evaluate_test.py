@@ -210,6 +210,13 @@ def test_the_command(corpus_dir, policy_dir, evaluated, tmp_path):
     assert "smaller" in printed and str(tmp_path / "report.html") in printed
 
 
+def test_an_lto_build_that_is_measured_without_lto_says_so(policy_dir, tmp_path):
+    corpus = projects.corpus(tmp_path, projects.sources(1), flags=[*projects.FLAGS, "-flto"])
+    flags = {"data_path": corpus, "policy_path": policy_dir, "output_dir": tmp_path / "out"}
+    assert "the build uses -flto" in commands.succeed("compiler-opt evaluate", **flags).stderr
+    assert "the build uses -flto" in (tmp_path / "out/report.html").read_text()
+
+
 def test_the_page_of_a_large_corpus_is_short(evaluated):
     report, _ = evaluated
     many = {

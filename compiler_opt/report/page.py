@@ -37,7 +37,7 @@ def render(report: dict[str, Any]) -> bytes:
         report=report,
         programs=programs,
         shown_programs=_most_changed(programs),
-        shown_sections=_most_changed(report["sections"]),
+        shown_sections=_most_changed(list(filter(breakdown.growth, report["sections"]))),
         modules=breakdown.extremes(measured, _ROWS_EACH_WAY),
         functions=breakdown.extremes(functions, _ROWS_EACH_WAY),
         outcomes=collections.Counter(module["outcome"] for module in modules).most_common(),

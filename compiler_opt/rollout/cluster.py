@@ -190,7 +190,7 @@ class ClusterPool(Pool):
             raise UserError(
                 f"cannot reach a Dask scheduler at {self._address}: "
                 f"{_cause(error.__cause__ or error)}\n"
-                "  Start one with `dask scheduler`, or check the address and the TLS settings."
+                "  Start one as docs/cluster.md shows, or check the address and the TLS settings."
             ) from None
 
     async def _patiently(self, answer: Awaitable[T]) -> T:
@@ -237,7 +237,7 @@ class ClusterPool(Pool):
         refusals = [f"  {w.label}: {w.refusal}\n" for w in self._known.values() if w.refusal]
         return (
             f"the Dask scheduler at {self._address} had no usable worker for {self._patience:g} s."
-            f"\n{''.join(refusals[:5])}  Start one with `dask worker {self._address}`, then repeat"
+            f"\n{''.join(refusals[:5])}  Start one as docs/cluster.md shows, then repeat"
             f" the command. To wait longer, set {_PATIENCE_VARIABLE}=10m."
         )
 

@@ -1,5 +1,6 @@
 """A policy directory as it acts on each module: the model or the heuristic, plus exceptions."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import UserError
-from compiler_opt.policy import directory
+from compiler_opt.policy import directory, levels
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.policy.protocol import Heuristic, Policy, columns
 from compiler_opt.rollout.runner import Job, Record
@@ -29,8 +30,16 @@ class Deployed:
         return cls(model, Exceptions.read(folder))
 
     def job(self, module: Module, record: Record = Record.NOTHING) -> Job:
+        if self._unsuited(module):
+            return Job(module, Heuristic(), record=record)
         policy = self.model if self.exceptions.uses_model(module.name) else Heuristic()
         return Job(module, policy, self.exceptions.sites, record)
+
+    def _unsuited(self, module: Module) -> bool:
+        tuned_at = self.exceptions.level
+        with contextlib.suppress(UserError, OSError):  # Its compile reports a damaged command.
+            return tuned_at != levels.TIGHTEST and not levels.suits(tuned_at, module.level)
+        return False
 
     def with_exceptions(self, **fields: Any) -> "Deployed":
         return Deployed(self.model, dataclasses.replace(self.exceptions, **fields))

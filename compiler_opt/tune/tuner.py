@@ -11,7 +11,7 @@ from compiler_opt import atomic
 from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.errors import UserError
 from compiler_opt.learn.settings import Settings
-from compiler_opt.policy import answers, archive, directory, exceptions, files
+from compiler_opt.policy import answers, archive, directory, exceptions, files, levels
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.rollout.baseline import Baseline
 from compiler_opt.rollout.build import PER_MODULE, Build
@@ -88,11 +88,12 @@ class Tuner:
         plain = Build.link(
             self._pool, [compiled for group in groups for compiled in group], programs
         )
+        self._level = max((each.module.level for each in plain.compiles), key=levels.tightness)
         if plain.unsized:
             self._observer.say(PER_MODULE)
         if model and policy:
             self._observer.stage("Compiling with the policy")
-            build, policy = self._best_start(plain, policy)
+            build, policy = self._best_start(plain, policy.with_exceptions(level=levels.TIGHTEST))
             self._save(model, build, policy)
         else:
             build, policy = plain, self._save_cloned_heuristic(plain, settings)
@@ -160,7 +161,7 @@ class Tuner:
         # An exception that matches no site changes nothing today, and might do harm after an edit.
         present = set(np.unique(build.keys).tolist())
         live = {key: inline for key, inline in policy.exceptions.sites.items() if key in present}
-        kept = policy.exceptions
+        kept = dataclasses.replace(policy.exceptions, level=self._level)
         if not self._sampled:
             kept = dataclasses.replace(kept, sites=live)
         with atomic.new_directory(self._folder, keep_others=True) as partial:
