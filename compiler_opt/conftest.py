@@ -1,5 +1,7 @@
 """Fixtures that many tests share: a small real corpus, a pool, a trace and a policy."""
 
+import signal
+
 import hypothesis
 import pytest
 
@@ -11,6 +13,8 @@ from compiler_opt.testing import commands, policies, projects
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("quick")
+# A shell starts background jobs with Ctrl-C ignored, which the tested commands would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

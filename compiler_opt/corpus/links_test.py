@@ -263,7 +263,8 @@ def test_a_library_is_not_measured_by_its_small_tool_or_its_tests(project):
 
 def test_an_lto_build_can_be_linked_with_lto_and_without(project):
     project.by_hand(flags=["-Oz", "-flto=thin"])
-    assert "the standard link is without LTO" in project.learn()
+    project.learn()
+    assert "the standard link is without LTO" in load(project.corpus).warnings()[0]
     said = project.learn(f"{project.clang} -flto=thin -fuse-ld=lld {LINK}")
     assert said == "Measuring your own link of app (with LTO)." and project.programs[0].uses_lto
     assert [recipe.name for recipe in project.programs[0].links] == ["app (without LTO)"]

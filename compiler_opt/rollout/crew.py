@@ -1,33 +1,37 @@
 """Processes on this machine that run functions for their parent, and end with it.
 
-Not threads: clang waits for every answer, and threads would make it wait for the GIL.
+Not threads: clang waits for every answer, and threads would make it wait for the GIL. And not
+`ProcessPoolExecutor`: its processes share their pipes, so one that is killed halfway through a
+message leaves it waiting for ever. Here each has its own, which its death closes.
 """
 
-import atexit
 import concurrent.futures
+import contextlib
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
+from multiprocessing.pool import ExceptionWithTraceback  # type: ignore[attr-defined]
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, TypeVar
 
 import threadpoolctl
 
 from compiler_opt.clang.toolchain import Toolchain
-from compiler_opt.process.cancellation import CancellationManager
+from compiler_opt.process.cancellation import CancellationManager, Cancelled
 from compiler_opt.process.memory import return_freed_memory
 from compiler_opt.rollout.runner import CompilationRunner, Debugging
 
 T = TypeVar("T")
 
 _WATCH_SECONDS = 0.1
-
-_runner: CompilationRunner
 
 
 def make_room_for_clang() -> None:
@@ -36,21 +40,17 @@ def make_room_for_clang() -> None:
     return_freed_memory()
 
 
-def _start_member(
+def _serve(
+    line: Connection,
     toolchain: Toolchain,
     timeout: float,
     debugging: Debugging | None,
     pause_file: Path,
     lifeline: Connection,
 ) -> None:
-    global _runner
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     make_room_for_clang()
     os.environ["TMPDIR"] = str(pause_file.parent)
-    manager = CancellationManager(timeout)
-    manager.follow_job_control()
-    _runner = CompilationRunner(manager, toolchain, debugging)
-    atexit.register(manager.__exit__)
 
     def follow_parent() -> None:
         paused = False
@@ -59,21 +59,29 @@ def _start_member(
                 paused = not paused
                 (manager.pause if paused else manager.resume)()
         manager.cancel()
-        # Leaving sooner could cut a result short, and the parent would wait for the rest for ever.
-        if parent := multiprocessing.parent_process():
-            parent.join()
-        manager.__exit__()
-        os._exit(0)
 
-    threading.Thread(target=follow_parent, daemon=True).start()
+    with CancellationManager(timeout) as manager, contextlib.suppress(EOFError, OSError):
+        manager.follow_job_control()
+        threading.Thread(target=follow_parent, daemon=True).start()
+        runner = CompilationRunner(manager, toolchain, debugging)
+        while True:
+            line.send(_outcome(runner, line.recv_bytes()))
 
 
-def _call(function: Callable[..., T], *arguments: Any) -> T:
-    return function(_runner, *arguments)
+def _outcome(runner: CompilationRunner, call: bytes) -> tuple[Any, Any]:
+    """The result, and the exception."""
+    try:
+        function, arguments = pickle.loads(call)
+        return function(runner, *arguments), None
+    except Exception as error:
+        return None, ExceptionWithTraceback(error, error.__traceback__)
 
 
 class Crew:
-    """Starts up to `size` processes, as they are needed."""
+    """Starts up to `size` processes, as they are needed. A thread here waits for each.
+
+    Once one of them is killed, all unfinished work raises `BrokenExecutor`.
+    """
 
     def __init__(
         self,
@@ -83,20 +91,23 @@ class Crew:
         timeout: float,
         debugging: Debugging | None = None,
     ) -> None:
-        context = multiprocessing.get_context("spawn")
         self._pause_file = scratch / f"paused-{uuid.uuid4().hex}"
-        self._far_end, self._lifeline = context.Pipe(duplex=False)
-        setup = (toolchain, timeout, debugging, self._pause_file, self._far_end)
-        self._executor = concurrent.futures.ProcessPoolExecutor(size, context, _start_member, setup)
+        self._far_end, self._lifeline = multiprocessing.Pipe(duplex=False)
+        self._setup = (toolchain, timeout, debugging, self._pause_file, self._far_end)
+        self._members: dict[threading.Thread, tuple[BaseProcess, Connection]] = {}
+        self._lock = threading.Lock()
+        self._ending: type[Exception] | None = None
+        # A new process must not see Ctrl-C before it can ignore it. Starting the tracker along
+        # with it would unblock the signal again.
+        resource_tracker.ensure_running()
+        block = (signal.SIG_BLOCK, [signal.SIGINT])
+        self._threads = concurrent.futures.ThreadPoolExecutor(
+            size, "crew", signal.pthread_sigmask, block
+        )
 
     def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
         """Calls `function` with the process's `CompilationRunner`, then `arguments`."""
-        # Submitting may start a process, which must not see Ctrl-C before it can ignore it.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        try:
-            return self._executor.submit(_call, function, *arguments)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return self._threads.submit(self._call, function, arguments)
 
     def set_paused(self, paused: bool) -> None:
         """For a crew that no terminal's Ctrl-Z reaches."""
@@ -106,7 +117,41 @@ class Crew:
             self._pause_file.unlink(missing_ok=True)
 
     def close(self) -> None:
-        # This ends the compiles. Whoever waits for one gets an exception.
-        self._lifeline.close()
-        self._executor.shutdown(cancel_futures=True)
+        self._end(Cancelled)
+        self._threads.shutdown(cancel_futures=True)
+        for _, line in self._members.values():
+            line.close()
+        for process, _ in self._members.values():
+            process.join()
         self._far_end.close()
+
+    def _call(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        # One thread at a time, since pickling a `Filed` value writes its file.
+        with self._lock:
+            if self._ending:
+                raise self._ending
+            line, call = self._own_line(), pickle.dumps((function, arguments))
+        try:
+            line.send_bytes(call)
+            result, error = line.recv()
+        except (EOFError, OSError):
+            self._end(concurrent.futures.BrokenExecutor)
+        if self._ending or error:
+            raise self._ending or error
+        return result
+
+    def _own_line(self) -> Connection:
+        if (thread := threading.current_thread()) not in self._members:
+            ours, theirs = multiprocessing.Pipe()
+            with theirs:
+                context = multiprocessing.get_context("spawn")
+                process = context.Process(target=_serve, args=(theirs, *self._setup))
+                process.start()
+            self._members[thread] = process, ours
+        return self._members[thread][1]
+
+    def _end(self, cause: type[Exception]) -> None:
+        """Ends the compiles. Whoever waits for one gets `cause`."""
+        with self._lock:
+            self._ending = self._ending or cause
+            self._lifeline.close()
