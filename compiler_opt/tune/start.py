@@ -10,8 +10,10 @@ from compiler_opt.rollout.watch import Budget, Observer
 
 def rebuild(pool: Pool, baseline: Build, policy: Deployed, observer: Observer) -> Build | None:
     """The baseline's modules under `policy`, or None if that fails to compile or link."""
-    jobs = [policy.job(compiled.module, FOR_CREDIT) for compiled in baseline.compiles]
-    compiles = list(pool.results(jobs, observer))
+    # No policy changes a module about which clang asks nothing, and in C that is often half.
+    jobs = [policy.job(each.module, FOR_CREDIT) for each in baseline.compiles if each.decisions]
+    fresh = {compiled.module.name: compiled for compiled in pool.results(jobs, observer)}
+    compiles = [fresh.get(each.module.name, each) for each in baseline.compiles]
     for compiled in compiles:
         if not compiled.ok:
             observer.failure(compiled)
