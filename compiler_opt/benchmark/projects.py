@@ -71,7 +71,12 @@ C = (
 )
 # These only check the others' results, so no setting may be chosen on them.
 OUTSIDE = (
-    SampleProject("re2", "re2=20220601+dfsg-1", ("re2",), ("-DRE2_BUILD_TESTING=OFF",)),
+    SampleProject(
+        "google-benchmark",
+        "benchmark=1.7.1-1",
+        ("benchmark",),
+        ("-DBENCHMARK_ENABLE_TESTING=OFF", "-DBENCHMARK_ENABLE_WERROR=OFF"),
+    ),
     SampleProject(
         "jsoncpp",
         "libjsoncpp=1.9.5-4",

@@ -59,19 +59,20 @@ def discover(
 
     The `preferred` ones come before those on PATH.
     """
-    if not paths.clang:
-        installed = tools.installed("clang")
-        # Users know a clang by its name on PATH, and so do other machines.
-        aliases = {path.resolve(): path for path in reversed(installed)}
-        named = [aliases.get(path.resolve(), path) for path in preferred]
-        for clang in named + installed * bool(preferred_major):
-            with contextlib.suppress(UserError, ProcessFailed):
-                if preferred_major in (None, int(version_of(manager, clang).partition(".")[0])):
-                    return _inspect(manager, clang, paths)
-    return _inspect(manager, tools.find("clang", paths.clang), paths)
+    installed = tools.installed("clang")
+    # Users know a clang by its name on PATH, and so do other machines.
+    aliases = {path.resolve(): path for path in reversed(installed)}
+    candidates = [aliases.get(path.resolve(), path) for path in preferred]
+    candidates += installed if preferred_major else []
 
+    def fits(clang: Path) -> bool:
+        with contextlib.suppress(UserError, ProcessFailed):
+            major = int(version_of(manager, clang).partition(".")[0])
+            return preferred_major in (None, major) and (major >= OLDEST or clang in installed)
+        return False
 
-def _inspect(manager: CancellationManager, clang: Path, paths: ToolPaths) -> Toolchain:
+    clang = None if paths.clang else next(filter(fits, candidates), None)
+    clang = clang or tools.find("clang", paths.clang)
     version = version_of(manager, clang)
     launcher = (tools.find("the launcher", paths.launcher),) if paths.launcher else ()
     dialogue = probe(manager, clang, version)

@@ -36,7 +36,7 @@ def _run(options: flags.FlagValues) -> None:
     with CancellationManager() as manager:
         if options.data_path:
             data = corpus.load(options.data_path)
-            found = session.clang_for(manager, chosen.tools, data, terminal)
+            found = session.check_clang(manager, chosen.tools, data, terminal)
         else:
             found = toolchain.discover(manager, chosen.tools)
         release = toolchain.accepts(manager, found.clang, ["-mllvm", "-enable-ml-inliner=release"])

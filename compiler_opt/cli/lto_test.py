@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from compiler_opt.clang import sizes, tools
+from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.testing import commands, manual, projects
 
 RECIPES = manual.recipes(manual.page("lto"))
@@ -79,3 +80,17 @@ def test_the_recipe_gives_the_predicted_program(
     commands.succeed("compiler-opt evaluate", output_dir="again", **flags)
     again = json.loads(Path("again/report.json").read_text())
     assert again["policy"]["linked_bytes"] <= report["policy"]["linked_bytes"]
+
+
+def test_a_rerun_follows_the_build_to_a_tighter_level(toolchain, tmp_path):
+    sources = {name: text for name, text in FILES.items() if name.endswith(".cc")}
+    policy = tmp_path / "small/saved_policy"
+    for level in ("-Os", "-Oz"):
+        build = projects.write_build(tmp_path / "build", sources, [level, "-flto=thin"])
+        objects = " ".join(f"{name}.o" for name in sources)
+        link = f"{toolchain.clang} {level} -flto=thin -fuse-ld=lld {objects} -o program"
+        flags = {"input": build, "link_command": link}
+        commands.succeed("compiler-opt shrink", output_dir=policy.parent, **flags)
+        assert Exceptions.read(policy).level == level
+        # It is a link policy that makes a rerun keep the first stage.
+        assert level == "-Oz" or (policy / "link").exists()

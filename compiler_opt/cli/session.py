@@ -6,7 +6,7 @@ import dataclasses
 import math
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -90,9 +90,13 @@ def check_clang(
     manager: CancellationManager,
     paths: toolchain.ToolPaths,
     data: corpus.Corpus,
-    on_other_version: Callable[[int, toolchain.Toolchain], None],
+    terminal: Terminal,
+    for_build: bool = False,
 ) -> toolchain.Toolchain:
-    """The user's clang, else the one that made `data`, else a newer one."""
+    """The user's clang, else the one that made `data`, else a newer one.
+
+    Not the last `for_build`: what was tuned with one version promises nothing about another.
+    """
     needed = maker.major(data)
     found = toolchain.discover(manager, paths, needed, maker.places(data))
     if needed and found.major < needed:
@@ -101,23 +105,16 @@ def check_clang(
             f"clang {needed}.\n  Install clang {needed} or newer, and give it as --clang_path."
         )
     if needed and found.major > needed and not paths.clang:
-        on_other_version(needed, found)
-    return found
-
-
-def clang_for(
-    manager: CancellationManager,
-    paths: toolchain.ToolPaths,
-    data: corpus.Corpus,
-    terminal: Terminal,
-) -> toolchain.Toolchain:
-    def warn(needed: int, found: toolchain.Toolchain) -> None:
+        if for_build:
+            remedy = f"Only {found.clang} was found. Give the build's own as --clang_path."
+            if needed < toolchain.OLDEST:
+                remedy = f"That is too old for a policy. Configure the build with {found.clang}."
+            raise UserError(f"the build is compiled by clang {needed}.\n  {remedy}")
         terminal.warn(
             f"the bitcode in {data.path} is from clang {needed}, but {found.clang} compiles it, "
             "so sizes can differ from the build's. --clang_path chooses another."
         )
-
-    return check_clang(manager, paths, data, warn)
+    return found
 
 
 def _pool(
@@ -152,12 +149,12 @@ def compiling(
             module.arguments()  # Raises now, not halfway through, if a flag to replace is absent.
     with CancellationManager() as manager:
         manager.follow_job_control()
-        found = clang_for(manager, chosen.tools, data, terminal)
+        found = check_clang(manager, chosen.tools, data, terminal)
         try:
             with _pool(options, manager, found, terminal) as pool:
                 yield pool, data
-        except concurrent.futures.BrokenExecutor:
+        except concurrent.futures.BrokenExecutor as error:
             raise UserError(
-                "a worker process was killed, perhaps for lack of memory.\n"
+                f"{error}, perhaps for lack of memory.\n"
                 "  Repeat the command to resume, with a lower --num_workers if it happens again."
             ) from None

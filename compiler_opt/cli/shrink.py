@@ -11,7 +11,6 @@ from typing import Any
 from absl import flags
 
 from compiler_opt import atomic
-from compiler_opt.clang.toolchain import OLDEST, Toolchain
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.configuration import Configuration
@@ -22,7 +21,6 @@ from compiler_opt.corpus.build import Build, read_build
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.extract import Settings, extract
 from compiler_opt.corpus.outcome import Outcome, summarize
-from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.report.evaluate import Background, evaluate
 from compiler_opt.report.objects import check_replaceable
@@ -154,7 +152,7 @@ def _extract(
             count = sum(result.outcome.gave_module for result in results)
             terminal.say(f"{count} of {len(results)} entries gave a module\n{summarize(results)}")
         modules = load(corpus, links=False)
-        toolchain = session.check_clang(manager, chosen.tools, modules, _refuse_other_version)
+        toolchain = session.check_clang(manager, chosen.tools, modules, terminal, for_build=True)
         for saving in free_bytes.compile_savings(modules):
             terminal.warn(f"{saving} Do so first, since a policy is for one set of flags.")
         if any(result.outcome is Outcome.NO_TIME for result in results):
@@ -168,11 +166,3 @@ def _extract(
         )
     terminal.say("\n".join(notes))
     return notes, extent
-
-
-def _refuse_other_version(needed: int, found: Toolchain) -> None:
-    """What was tuned with one version promises nothing about a build with another."""
-    remedy = f"Only {found.clang} was found. Give the build's own as --clang_path."
-    if needed < OLDEST:
-        remedy = f"A policy needs {OLDEST} or newer. Configure the build with {found.clang}."
-    raise UserError(f"the build is compiled by clang {needed}.\n  {remedy}")

@@ -3,9 +3,10 @@
 import os
 
 from compiler_opt.clang.channel import DEFAULT, Advisor
+from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.errors import UserError
 from compiler_opt.launcher import module_match
-from compiler_opt.policy import answers, exceptions_file, files, overrides
+from compiler_opt.policy import answers, exceptions_file, files, levels, overrides
 from compiler_opt.policy.protocol import Heuristic
 
 # Change this when the same files would give other answers, so that caches start afresh.
@@ -28,6 +29,9 @@ class Advice:
         fields = exceptions_file.parse(content, os.path.join(folder, files.EXCEPTIONS))
         self._sites, self._use_model, self._heuristic_modules, self._model_modules = fields[:4]
         self.level = fields[4]
+
+    def suits(self, command: DriverCommand) -> bool:
+        return levels.suits(self.level, f"-O{command.optimization}")
 
     def uses_model(self, source: str, output: str) -> bool:
         if not self._use_model or not self._heuristic_modules:

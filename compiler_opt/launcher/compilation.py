@@ -8,7 +8,7 @@ from compiler_opt.clang.driver_command import DriverCommand, implied_object
 from compiler_opt.errors import UserError
 from compiler_opt.launcher import caches, child, compiler
 from compiler_opt.launcher.advice import Advice
-from compiler_opt.policy import files, levels, link_policy
+from compiler_opt.policy import files, link_policy
 
 # Clang reaches the channel's temporary folder through this descriptor. That keeps the command the
 # same from run to run, for ccache and for objects that record it.
@@ -19,15 +19,20 @@ def run(folder: str, words: list[str], command: DriverCommand) -> int:
     """Returns the compiler's exit status, or minus the signal that ended it."""
     caches.refuse_remote(command.wrappers)
     _refuse_second_policy(command)
-    # A back end of distributed ThinLTO is a part of the link.
-    in_link = any(word.startswith("-fthinlto-index=") for word in command.arguments)
-    if in_link and not (folder := link_policy.folder_of(folder) or ""):
-        child.become(words)
     advice = Advice(folder)
-    if not in_link and not levels.suits(advice.level, level := f"-O{command.optimization}"):
-        problem = f"{folder} was tuned at {advice.level}, so this {level} compile goes without it."
-        print(f"compiler-opt-cc: warning: {problem} Run shrink again.", file=sys.stderr, flush=True)
+    if not advice.suits(command):
+        print(
+            f"compiler-opt-cc: warning: {folder} was tuned at {advice.level}, so this "
+            f"-O{command.optimization} compile goes without it. Run shrink again.",
+            file=sys.stderr,
+            flush=True,
+        )
         child.become(words)
+    # A back end of distributed ThinLTO is a part of the link.
+    if any(word.startswith("-fthinlto-index=") for word in command.arguments):
+        if not (inner := link_policy.folder_of(folder) or ""):
+            child.become(words)
+        advice = advice if inner == folder else Advice(inner)
     sources = command.code_sources
     outputs = [_object_of(command, source) for source in sources]
     use_model = list(map(advice.uses_model, sources, outputs))

@@ -77,12 +77,11 @@ def _policy_for_link(folder: str, command: DriverCommand) -> str | None:
     if not (compiles_bitcode or bitcode_inputs.find(bitcode_inputs.joined(command.arguments), ".")):
         return None
     from compiler_opt.launcher.advice import Advice
-    from compiler_opt.policy import levels, link_policy
+    from compiler_opt.policy import link_policy
 
-    if not (policy := link_policy.folder_of(folder)):
-        return None
-    Advice(policy)  # Refuses a missing one.
-    return policy if levels.suits(Advice(folder).level, f"-O{command.optimization}") else None
+    if policy := link_policy.folder_of(folder):
+        Advice(policy)  # Refuses a missing one.
+    return policy if policy and Advice(folder).suits(command) else None
 
 
 def _split(arguments: list[str]) -> tuple[str, list[str]]:

@@ -1,5 +1,7 @@
 """The line that puts a policy into a build, for each build system."""
 
+import configparser
+import dataclasses
 import json
 import os
 import shlex
@@ -11,7 +13,10 @@ from typing import Any
 from compiler_opt.policy import link_policy
 
 _LAUNCHER = "compiler-opt-cc"
-_MESON_FLAGS = ("c_args", "cpp_args", "c_link_args", "cpp_link_args")
+_MESON_VARIABLES = (
+    *("c_args", "cpp_args", "c_link_args", "cpp_link_args"),
+    *("pkg_config_path", "cmake_prefix_path"),
+)
 
 
 def _launcher(policy_path: Path) -> list[str]:
@@ -33,57 +38,63 @@ def cmake_options(policy_path: Path) -> list[str]:
     return [f"{name}={value}" for name, value in options.items()]
 
 
-def system_of(build: Path | None) -> str | None:
-    """What configured the folder `build`, where that can be told."""
-    marks = {"CMake": "CMakeCache.txt", "Meson": "meson-info/meson-info.json"}
-    return next((name for name, mark in marks.items() if build and (build / mark).exists()), None)
+@dataclasses.dataclass(frozen=True)
+class Instructions:
+    # A shell command each for CMake, Make and Meson.
+    lines: dict[str, str] = dataclasses.field(default_factory=dict)
+    # The system whose line changes the user's own build folder, and keeps its flags.
+    system: str | None = None
+    # What must follow that line: no build system compiles again because of a launcher alone.
+    rebuild: str | None = None
 
 
-def build_lines(
+def instructions(
     policy_path: Path, clang: Path, in_link: bool = False, build: Path | None = None
-) -> dict[str, str]:
-    """A shell command each for CMake, Make and Meson. With `in_link`, links go through it too.
-
-    That of `build`'s own system changes that folder, and keeps its flags.
-    """
+) -> Instructions:
+    """With `in_link`, links go through the launcher too."""
     launcher = _launcher(policy_path)
+    options = _assignments(_cmake(launcher, in_link))
     # Quoted twice: Make and Meson split these values again.
     compilers = {
         "CC": shlex.join([*launcher, _short(clang)]),
         "CXX": shlex.join([*launcher, *_for_cxx(clang)]),
     }
     make = {name: value.replace("$", "$$") for name, value in compilers.items()}
-    system = system_of(build)
-    cmake = [str(build)] if system == "CMake" else ["-B", "build"]
-    meson = _meson_again(build) if build and system == "Meson" else ["build"]
-    return {
-        "CMake": f"cmake {shlex.join(cmake)} {_assignments(_cmake(launcher, in_link))}",
+    lines = {
+        "CMake": f"cmake -B build {options}",
         "Make": f"make {_assignments(make)}",
-        "Meson": f"{_assignments(compilers)} meson setup {shlex.join(meson)}",
+        "Meson": f"{_assignments(compilers)} meson setup build",
     }
+    folder = shlex.quote(str(build))
+    if build and (build / "CMakeCache.txt").exists():
+        lines["CMake"] = f"cmake {folder} {options}"
+        return Instructions(lines, "CMake", f"cmake --build {folder} --clean-first")
+    if build and (again := _meson_again(build, policy_path)):
+        lines["Meson"] = f"{_assignments(compilers)} {again}"
+        return Instructions(lines, "Meson", f"meson compile -C {folder}")
+    return Instructions(lines)
 
 
-def rebuild_command(build: Path | None) -> str | None:
-    """What must follow the line: no build system compiles again because of a launcher alone."""
-    command = {
-        "CMake": ["cmake", "--build", str(build), "--clean-first"],
-        "Meson": ["meson", "compile", "-C", str(build)],
-    }.get(system_of(build) or "")
-    return shlex.join(command) if command else None
+def _meson_again(build: Path, policy_path: Path) -> str | None:
+    """Meson takes a new compiler only on a wipe, which forgets the settings that were variables.
 
-
-def _meson_again(build: Path) -> list[str]:
-    """Meson takes a new compiler only on a wipe, which forgets the flags that were variables."""
+    None if the wipe would delete the policy, or a cross or native file may name the compilers.
+    """
+    given = configparser.ConfigParser(interpolation=None)
+    found = given.read(build / "meson-private" / "cmd_line.txt", encoding="utf-8")
+    if not found or given["properties"] or policy_path.resolve().is_relative_to(build.resolve()):
+        return None
 
     def read(name: str) -> Any:
-        return json.loads((build / "meson-info" / name).read_bytes())
+        return json.loads((build / "meson-info" / f"{name}.json").read_bytes())
 
-    flags = [
+    words = ["meson", "setup", "--wipe", str(build), read("meson-info")["directories"]["source"]]
+    words += [
         f"-D{option['name']}={option['value']!r}"
-        for option in read("intro-buildoptions.json")
-        if option["name"] in _MESON_FLAGS and option["value"]
+        for option in read("intro-buildoptions")
+        if option["name"] in _MESON_VARIABLES and option["value"]
     ]
-    return ["--wipe", str(build), read("meson-info.json")["directories"]["source"], *flags]
+    return shlex.join(words)
 
 
 def _for_cxx(clang: Path) -> list[str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from compiler_opt.report.build_lines import build_lines
+from compiler_opt.report.build_lines import instructions
 
 POLICY = Path('/my policies/it\'s $HOME; "v2"')
 LAUNCHER = [f"{sysconfig.get_path('scripts')}/compiler-opt-cc", f"--policy_path={POLICY}"]
@@ -13,7 +13,7 @@ LAUNCHER = [f"{sysconfig.get_path('scripts')}/compiler-opt-cc", f"--policy_path=
 
 @pytest.fixture
 def lines(toolchain):
-    return build_lines(POLICY, toolchain.clang)
+    return instructions(POLICY, toolchain.clang).lines
 
 
 def shell(line, folder):
@@ -44,4 +44,18 @@ def test_meson_gets_an_environment_that_splits_into_the_words(lines, tmp_path):
 
 
 def test_a_clang_without_a_cxx_driver_beside_it():
-    assert "/opt/cc --driver-mode=g++" in build_lines(Path("p"), Path("/opt/cc"))["Make"]
+    assert "/opt/cc --driver-mode=g++" in instructions(Path("p"), Path("/opt/cc")).lines["Make"]
+
+
+def test_a_meson_folder_is_wiped_only_if_that_works_and_spares_the_policy(toolchain, tmp_path):
+    (tmp_path / "meson.build").write_text("project('p', 'c')\n")
+    (tmp_path / "native.ini").write_text(f"[binaries]\nc = '{toolchain.clang}'\n")
+    shell(f"CC={toolchain.clang} meson setup plain", tmp_path)
+    shell("meson setup --native-file native.ini native", tmp_path)
+
+    def line(policy, build):
+        steps = instructions(tmp_path / policy, toolchain.clang, build=tmp_path / build)
+        return steps.lines["Meson"]
+
+    assert "--wipe" in line("policy", "plain")
+    assert "--wipe" not in line("plain/policy", "plain") + line("policy", "native")

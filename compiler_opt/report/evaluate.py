@@ -15,7 +15,7 @@ from compiler_opt.clang.bitcode_inputs import is_bitcode
 from compiler_opt.corpus.corpus import Corpus, Program
 from compiler_opt.errors import UserError
 from compiler_opt.report import breakdown, objects, page
-from compiler_opt.report.build_lines import build_lines, rebuild_command, system_of
+from compiler_opt.report.build_lines import Instructions, instructions
 from compiler_opt.rollout import lto_build
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.pool import Pool
@@ -78,10 +78,15 @@ def evaluate(
     """
     background = background or Background()
     notes = [*background.notes, *(f"Warning: {each}" for each in corpus.warnings())]
+    if not (suited := all(map(policy.suits, corpus.modules))):
+        level = policy.exceptions.level
+        notes.append(f"The policy was tuned at {level}, so modules at a tighter level go without.")
+        observer.say(notes[-1])
     background = dataclasses.replace(background, notes=notes)
     in_link = None
     if lto := {program.name for program in corpus.programs if program.uses_lto}:
-        in_link = lto_build.link_policy_of(background.policy_path, policy, pool)
+        if suited:
+            in_link = lto_build.link_policy_of(background.policy_path, policy, pool)
         programs = (each.for_lto() if each.name in lto else each for each in corpus.programs)
         corpus = dataclasses.replace(corpus, programs=tuple(programs))
     observer.stage("Evaluating")
@@ -200,6 +205,8 @@ def _link(
 
 def _report(pool: Pool, found: _Findings, background: Background) -> dict[str, Any]:
     programs, path, build = found.programs, background.policy_path, background.build
+    clang = pool.toolchain.clang
+    steps = instructions(path, clang, found.in_link, build) if path else Instructions()
     largest_first = (found.sections["baseline"] | found.sections["policy"]).most_common()
     return {
         "version": _VERSION,
@@ -209,11 +216,9 @@ def _report(pool: Pool, found: _Findings, background: Background) -> dict[str, A
             for side in SIDES
         },
         "policy_path": str(path.absolute()) if path else None,
-        "build_lines": build_lines(path, pool.toolchain.clang, found.in_link, build)
-        if path
-        else {},
-        "build_system": system_of(build),
-        "rebuild": rebuild_command(build),
+        "build_lines": steps.lines,
+        "build_system": steps.system,
+        "rebuild": steps.rebuild,
         "notes": list(background.notes),
         "free_bytes": [{"advice": text, "bytes": size} for text, size in background.free_bytes],
         "history": [{"seconds": time, "gain": gain} for time, gain in background.history],

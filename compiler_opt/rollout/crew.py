@@ -16,7 +16,7 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import Future
 from multiprocessing import resource_tracker
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from multiprocessing.pool import ExceptionWithTraceback  # type: ignore[attr-defined]
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -47,8 +47,10 @@ def _serve(
     debugging: Debugging | None,
     pause_file: Path,
     lifeline: Connection,
+    stderr: Connection,
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.dup2(stderr.fileno(), 2)
     make_room_for_clang()
     os.environ["TMPDIR"] = str(pause_file.parent)
 
@@ -64,7 +66,7 @@ def _serve(
         manager.follow_job_control()
         threading.Thread(target=follow_parent, daemon=True).start()
         runner = CompilationRunner(manager, toolchain, debugging)
-        while True:
+        while lifeline not in wait([line, lifeline]):
             line.send(_outcome(runner, line.recv_bytes()))
 
 
@@ -93,10 +95,12 @@ class Crew:
     ) -> None:
         self._pause_file = scratch / f"paused-{uuid.uuid4().hex}"
         self._far_end, self._lifeline = multiprocessing.Pipe(duplex=False)
-        self._setup = (toolchain, timeout, debugging, self._pause_file, self._far_end)
+        # A process may start while ours is shut off, as it is when TensorFlow loads.
+        self._stderr = Connection(os.dup(2), readable=False)
+        self._setup = (toolchain, timeout, debugging, self._pause_file, self._far_end, self._stderr)
         self._members: dict[threading.Thread, tuple[BaseProcess, Connection]] = {}
         self._lock = threading.Lock()
-        self._ending: type[Exception] | None = None
+        self._ending: Callable[[], Exception] | None = None
         # A new process must not see Ctrl-C before it can ignore it. Starting the tracker along
         # with it would unblock the signal again.
         resource_tracker.ensure_running()
@@ -119,25 +123,27 @@ class Crew:
     def close(self) -> None:
         self._end(Cancelled)
         self._threads.shutdown(cancel_futures=True)
-        for _, line in self._members.values():
+        for process, line in self._members.values():
             line.close()
-        for process, _ in self._members.values():
             process.join()
         self._far_end.close()
+        self._stderr.close()
 
     def _call(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         # One thread at a time, since pickling a `Filed` value writes its file.
         with self._lock:
             if self._ending:
-                raise self._ending
+                raise self._ending()
             line, call = self._own_line(), pickle.dumps((function, arguments))
         try:
             line.send_bytes(call)
             result, error = line.recv()
         except (EOFError, OSError):
-            self._end(concurrent.futures.BrokenExecutor)
-        if self._ending or error:
-            raise self._ending or error
+            self._end(lambda: concurrent.futures.BrokenExecutor("a worker process was killed"))
+        if self._ending:
+            raise self._ending()
+        if error:
+            raise error
         return result
 
     def _own_line(self) -> Connection:
@@ -150,7 +156,7 @@ class Crew:
             self._members[thread] = process, ours
         return self._members[thread][1]
 
-    def _end(self, cause: type[Exception]) -> None:
+    def _end(self, cause: Callable[[], Exception]) -> None:
         """Ends the compiles. Whoever waits for one gets `cause`."""
         with self._lock:
             self._ending = self._ending or cause

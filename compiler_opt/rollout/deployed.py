@@ -30,16 +30,16 @@ class Deployed:
         return cls(model, Exceptions.read(folder))
 
     def job(self, module: Module, record: Record = Record.NOTHING) -> Job:
-        if self._unsuited(module):
+        if not self.suits(module):
             return Job(module, Heuristic(), record=record)
         policy = self.model if self.exceptions.uses_model(module.name) else Heuristic()
         return Job(module, policy, self.exceptions.sites, record)
 
-    def _unsuited(self, module: Module) -> bool:
+    def suits(self, module: Module) -> bool:
         tuned_at = self.exceptions.level
         with contextlib.suppress(UserError, OSError):  # Its compile reports a damaged command.
-            return tuned_at != levels.TIGHTEST and not levels.suits(tuned_at, module.level)
-        return False
+            return tuned_at == levels.TIGHTEST or levels.suits(tuned_at, module.level)
+        return True
 
     def with_exceptions(self, **fields: Any) -> "Deployed":
         return Deployed(self.model, dataclasses.replace(self.exceptions, **fields))

@@ -42,7 +42,10 @@ class LtoTuner:
         self._budget = whole.budget
         self._observer = whole.observer
         self._improve = improve
-        self._had_link_policy = (self._folder / link_policy.FOLDER).exists()
+        self._had_link_policy = (self._folder / link_policy.FOLDER).exists() and all(
+            # After a change of level, both stages start over.
+            map(Deployed(exceptions=Exceptions.read(self._folder)).suits, whole.corpus.modules)
+        )
 
     def run(self) -> tuple[dict[str, tuple[int, int]], list[str]]:
         """Each program's size in the plain build and with the policy, and notes for the user."""
@@ -107,7 +110,8 @@ class LtoTuner:
             "The decisions before the link do not pay with LTO, so they stay the heuristic's. "
             f"Their exceptions move to {self._output / BACKUP}."
         )
-        atomic.write(self._first / exceptions.FILE_NAME, Exceptions(use_model=False).to_json())
+        heuristic = Exceptions(use_model=False, level=policy.exceptions.level)
+        atomic.write(self._first / exceptions.FILE_NAME, heuristic.to_json())
         return plain_objects, self._plain
 
     def _in_link(self, objects: Mapping[str, bytes], budget: Budget) -> None:
