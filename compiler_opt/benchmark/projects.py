@@ -3,7 +3,7 @@
 import dataclasses
 from pathlib import Path
 
-from compiler_opt.corpus.sample_project import LINK_FLAGS, NINJA, SampleProject
+from compiler_opt.corpus.sample_project import COMPILE_FLAGS, LINK_FLAGS, NINJA, SampleProject
 
 _LUA_CMAKE = """\
 cmake_minimum_required(VERSION 3.16)
@@ -75,7 +75,8 @@ OUTSIDE = (
         "google-benchmark",
         "benchmark=1.7.1-1",
         ("benchmark",),
-        ("-DBENCHMARK_ENABLE_TESTING=OFF", "-DBENCHMARK_ENABLE_WERROR=OFF"),
+        ("-DBENCHMARK_ENABLE_TESTING=OFF", "-DGENERIC_LIB_VERSION=1", "-DGENERIC_LIB_SOVERSION=1"),
+        compile_flags=f"{COMPILE_FLAGS} -Wno-c2y-extensions",
     ),
     SampleProject(
         "jsoncpp",
