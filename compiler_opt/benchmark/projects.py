@@ -82,7 +82,7 @@ OUTSIDE = (
         "jsoncpp",
         "libjsoncpp=1.9.5-4",
         ("jsoncpp_lib",),
-        ("-DJSONCPP_WITH_TESTS=OFF", "-DJSONCPP_WITH_POST_BUILD_UNITTEST=OFF"),
+        ("-DJSONCPP_WITH_TESTS=OFF", "-DCCACHE_EXECUTABLE=OFF"),
     ),
     SampleProject("libyaml", "libyaml=0.2.5-1", ("yaml",), ("-DBUILD_TESTING=OFF",)),
     SampleProject(

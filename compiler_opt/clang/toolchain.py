@@ -57,7 +57,8 @@ def discover(
 ) -> Toolchain:
     """The user's clang, else one of `preferred_major`, else the newest. Refuses an unfit one.
 
-    The `preferred` ones come before those on PATH.
+    A corpus prefers the version that made it, because cc1 flags change between versions. The
+    `preferred` ones come before those on PATH.
     """
     installed = tools.installed("clang")
     # Users know a clang by its name on PATH, and so do other machines.

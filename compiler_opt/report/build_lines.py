@@ -4,6 +4,7 @@ import configparser
 import dataclasses
 import json
 import os
+import re
 import shlex
 import shutil
 import sysconfig
@@ -13,6 +14,7 @@ from typing import Any
 from compiler_opt.policy import link_policy
 
 _LAUNCHER = "compiler-opt-cc"
+_CMAKE_SCRIPT = Path(__file__).with_name("launcher.cmake")
 _MESON_VARIABLES = (
     *("c_args", "cpp_args", "c_link_args", "cpp_link_args"),
     *("pkg_config_path", "cmake_prefix_path"),
@@ -26,10 +28,18 @@ def _launcher(policy_path: Path) -> list[str]:
     return [program, f"--policy_path={policy_path.absolute()}"]
 
 
-def _cmake(launcher: list[str], in_link: bool) -> dict[str, str]:
+def _cmake(launcher: list[str], in_link: bool, cache: str = "") -> dict[str, str]:
+    """`cache` is the text of the build's CMakeCache.txt."""
     words = ";".join(word.replace(";", r"\;") for word in launcher)
-    tools = ["COMPILER", *["LINKER"] * in_link]
-    return {f"-DCMAKE_{each}_{tool}_LAUNCHER": words for tool in tools for each in ("C", "CXX")}
+    options, tools = {}, ["COMPILER", *["LINKER"] * in_link]
+    project = re.search(r"^CMAKE_PROJECT_NAME:STATIC=(.+)", cache, re.MULTILINE)
+    if project and re.search(r"ccache", cache, re.IGNORECASE):
+        tools.remove("COMPILER")
+        options[f"-DCMAKE_PROJECT_{project[1]}_INCLUDE"] = str(_CMAKE_SCRIPT)
+        options["-DCOMPILER_OPT_LAUNCHER"] = words
+    return options | {
+        f"-DCMAKE_{each}_{tool}_LAUNCHER": words for tool in tools for each in ("C", "CXX")
+    }
 
 
 def cmake_options(policy_path: Path) -> list[str]:
@@ -53,7 +63,6 @@ def instructions(
 ) -> Instructions:
     """With `in_link`, links go through the launcher too."""
     launcher = _launcher(policy_path)
-    options = _assignments(_cmake(launcher, in_link))
     # Quoted twice: Make and Meson split these values again.
     compilers = {
         "CC": shlex.join([*launcher, _short(clang)]),
@@ -61,13 +70,14 @@ def instructions(
     }
     make = {name: value.replace("$", "$$") for name, value in compilers.items()}
     lines = {
-        "CMake": f"cmake -B build {options}",
+        "CMake": f"cmake -B build {_assignments(_cmake(launcher, in_link))}",
         "Make": f"make {_assignments(make)}",
         "Meson": f"{_assignments(compilers)} meson setup build",
     }
     folder = shlex.quote(str(build))
-    if build and (build / "CMakeCache.txt").exists():
-        lines["CMake"] = f"cmake {folder} {options}"
+    if build and (cache := build / "CMakeCache.txt").exists():
+        options = _cmake(launcher, in_link, os.fsdecode(cache.read_bytes()))
+        lines["CMake"] = f"cmake {folder} {_assignments(options)}"
         return Instructions(lines, "CMake", f"cmake --build {folder} --clean-first")
     if build and (again := _meson_again(build, policy_path)):
         lines["Meson"] = f"{_assignments(compilers)} {again}"
@@ -106,7 +116,7 @@ def _for_cxx(clang: Path) -> list[str]:
 
 
 def _assignments(values: dict[str, str]) -> str:
-    return " ".join(f"{name}={shlex.quote(value)}" for name, value in values.items())
+    return " ".join(f"{shlex.quote(name)}={shlex.quote(value)}" for name, value in values.items())
 
 
 def _short(program: Path) -> str:

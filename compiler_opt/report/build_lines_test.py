@@ -1,4 +1,5 @@
 import shlex
+import shutil
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -59,3 +60,21 @@ def test_a_meson_folder_is_wiped_only_if_that_works_and_spares_the_policy(toolch
 
     assert "--wipe" in line("policy", "plain")
     assert "--wipe" not in line("plain/policy", "plain") + line("policy", "native")
+
+
+def test_a_project_that_forces_ccache_still_gets_the_launcher(toolchain, tmp_path):
+    (tmp_path / "part").mkdir()
+    (tmp_path / "part/a.c").touch()
+    (tmp_path / "part/CMakeLists.txt").write_text("project(part C)\nadd_library(a a.c)\n")
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.10)\nfind_program(CACHE_TOOL ccache)\n"
+        'set(CMAKE_C_COMPILER_LAUNCHER ${CACHE_TOOL} CACHE PATH "" FORCE)\n'
+        'project("my p" C)\nadd_library(headers INTERFACE)\nadd_subdirectory(part)\n'
+    )
+    shell(f"cmake -G Ninja -B out -DCMAKE_C_COMPILER={toolchain.clang}", tmp_path)
+    for _ in range(2):
+        steps = instructions(Path("/a policy"), toolchain.clang, build=tmp_path / "out")
+        shell(steps.lines["CMake"], tmp_path)
+    words = shlex.split(shell("ninja -C out -t commands", tmp_path))
+    assert words[:3] == [LAUNCHER[0], "--policy_path=/a policy", shutil.which("ccache")]
+    assert words[3] == str(toolchain.clang)
