@@ -70,13 +70,15 @@ def test_the_printed_commands_work_as_pasted(configure, manager, toolchain, tmp_
         (tmp_path / name).write_text(text)
     variables = f"export CXX={tools.find('clang++')} CXXFLAGS='-Os -DTEXT=\"a,b\"'; "
     subprocess.run(["bash", "-ec", variables + configure], cwd=tmp_path, check=True)
-    flags = {"input": "my out", "output_dir": "small", "time_budget": 20}
-    said = commands.succeed("compiler-opt shrink", cwd=tmp_path, **flags)
+    shrink = "compiler-opt shrink --input 'my out' --output_dir small"
+    shrink += " --gin_bindings TrainingSettings.rounds=1 --gin_bindings CloningSettings.steps=100"
+    script = ["bash", "-ec", commands.IMPATIENT + shrink]
+    said = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert said.stderr.index("warning: Add -Oz") < said.stderr.index("Tuning")
     *_, line, _, rebuild = said.stdout.splitlines()
     # From another folder, and without our environment or the build's variables.
-    script = f"{line.split(maxsplit=1)[1]}\n{rebuild}"
-    subprocess.run(["bash", "-ec", script], cwd="/", env={"PATH": os.defpath}, check=True)
+    pasted = f"{line.split(maxsplit=1)[1]}\n{rebuild}"
+    subprocess.run(["bash", "-ec", pasted], cwd="/", env={"PATH": os.defpath}, check=True)
     report = json.loads((tmp_path / "small/report.json").read_text())
     [size] = sizes.measure(manager, toolchain, [tmp_path / "my out/app"])
     assert size.total == report["policy"]["linked_bytes"] < report["baseline"]["linked_bytes"]

@@ -3,7 +3,6 @@
 import json
 import shutil
 import subprocess
-import sys
 import sysconfig
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from compiler_opt.policy.exceptions import FILE_NAME, Exceptions
 from compiler_opt.report.evaluate import evaluate
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.testing import manual, projects
-from compiler_opt.testing.commands import Silent
+from compiler_opt.testing.commands import IMPATIENT, Silent
 
 SHRINKING, EXTRACTING = manual.page("targets").split("## Making a corpus")
 SHRINK, SETTINGS = manual.scripts(SHRINKING)[:2]
@@ -48,14 +47,6 @@ FLASH = """MEMORY { FLASH (rx) : ORIGIN = 0x8000000, LENGTH = 4K
                  RAM : ORIGIN = 0x20000000, LENGTH = 1K }
 SECTIONS { .text : { *(.text*) } > FLASH  .ARM.exidx : { *(.ARM.exidx*) } > FLASH
            .data : { *(.data*) } > RAM AT > FLASH }"""
-
-# The search gives up sooner than it would for a user, since these programs have few calls.
-IMPATIENT = f"""compiler-opt() {{ '{sys.executable}' -c '
-from compiler_opt.cli import front_door
-from compiler_opt.tune import search
-search._MIN_BARREN_TRIALS = min(2, search._MIN_BARREN_TRIALS)
-front_door.main()' "$@"; }}
-"""
 
 
 @pytest.fixture

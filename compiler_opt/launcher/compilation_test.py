@@ -138,7 +138,7 @@ def test_stops_rather_than_build_without_the_policy(project, script, message):
 
 def test_a_policy_tuned_at_o2_stays_out_of_an_oz_compile(project, pool, tmp_path):
     loose = projects.corpus(tmp_path / "loose", projects.sources(2), flags=["-O2"])
-    commands.succeed("compiler-opt tune", data_path=loose, output_dir=project.folder / "tuned")
+    project.succeed(f"{commands.IMPATIENT}compiler-opt tune --data_path {loose} --output_dir tuned")
     launcher = f"compiler-opt-cc --policy_path={project.folder}/tuned/saved_policy"
     assert not project.succeed(f"{launcher} clang -O3 -c m1.cc").stderr
     assert "was tuned at -O2" in project.succeed(f"{launcher} clang {FLAGS} -c m1.cc").stderr

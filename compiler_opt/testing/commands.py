@@ -3,6 +3,14 @@
 import subprocess
 import sys
 
+# For shell scripts. The search gives up sooner than for a user, since test programs have few calls.
+IMPATIENT = f"""compiler-opt() {{ '{sys.executable}' -c '
+from compiler_opt.cli import front_door
+from compiler_opt.tune import search
+search._MIN_BARREN_TRIALS = min(2, search._MIN_BARREN_TRIALS)
+front_door.main()' "$@"; }}
+"""
+
 
 def line(name, *arguments, **flags):
     """`name` is a console script, or `compiler-opt` and a subcommand."""
