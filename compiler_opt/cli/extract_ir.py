@@ -14,7 +14,7 @@ from compiler_opt.corpus.bitcode_files import extract_local_thinlto
 from compiler_opt.corpus.build import INPUT_TYPES, read_build
 from compiler_opt.corpus.embedded import Sections
 from compiler_opt.corpus.extract import Settings, extract
-from compiler_opt.corpus.outcome import Progress, Result, summarize
+from compiler_opt.corpus.outcome import Progress, Result, summarize, tally
 from compiler_opt.process.cancellation import CancellationManager
 
 _LOG_LEVELS = ["DEBUG", "INFO", "WARNING", "ERROR"]
@@ -68,8 +68,7 @@ def print_results(results: list[Result], corpus: Path, verbosity: str) -> None:
                 f"{result.subject}: {result.outcome.name} {result.module or result.cause}".strip()
             )
     if verbosity in ("DEBUG", "INFO"):
-        modules = sum(result.outcome.gave_module for result in results)
-        print(f"{modules} of {len(results)} entries gave a module in {corpus}")
+        print(f"{tally(results)} in {corpus}")
         print(summarize(results))
 
 

@@ -20,7 +20,7 @@ from compiler_opt.corpus import build_steps, free_bytes, links
 from compiler_opt.corpus.build import Build, read_build
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.extract import Settings, extract
-from compiler_opt.corpus.outcome import Outcome, summarize
+from compiler_opt.corpus.outcome import Outcome, summarize, tally
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.report.evaluate import Background, evaluate
 from compiler_opt.report.objects import check_replaceable
@@ -149,8 +149,7 @@ def _extract(
         settings = Settings(enough=None if extent is plan.Extent.WHOLE else enough)
         results = extract(build, corpus, manager, workers, settings, terminal.advance)
         if not all(result.outcome.gave_module for result in results):
-            count = sum(result.outcome.gave_module for result in results)
-            terminal.say(f"{count} of {len(results)} entries gave a module\n{summarize(results)}")
+            terminal.say(f"{tally(results)}\n{summarize(results)}")
         modules = load(corpus, links=False)
         toolchain = session.check_clang(manager, chosen.tools, modules, terminal, for_build=True)
         for saving in free_bytes.compile_savings(modules):

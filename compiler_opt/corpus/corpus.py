@@ -42,8 +42,7 @@ class Module:
 
     @property
     def level(self) -> str:
-        """The -O flag that counts."""
-        return ["-O0", *(a for a in self.arguments() if a.startswith("-O"))][-1]
+        return level_of(self.arguments())
 
     def for_lto(self) -> "Module":
         """The module as an LTO build compiles it, to bitcode. Itself, if its build has no LTO."""
@@ -136,6 +135,11 @@ class Corpus:
             f"To use it, copy it into {self.path}."
             for file in sorted(lost)
         ]
+
+
+def level_of(arguments: list[str]) -> str:
+    """The -O flag that counts."""
+    return ["-O0", *(a for a in arguments if a.startswith("-O"))][-1]
 
 
 def _some(modules: list[Module]) -> list[Module]:

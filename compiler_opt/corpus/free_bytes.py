@@ -8,7 +8,7 @@ from compiler_opt.clang import link, linker_command, sizes
 from compiler_opt.clang.bitcode_inputs import option_name
 from compiler_opt.clang.recipe import Recipe
 from compiler_opt.clang.toolchain import Toolchain
-from compiler_opt.corpus.corpus import Corpus
+from compiler_opt.corpus.corpus import Corpus, level_of
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 
@@ -42,7 +42,7 @@ def compile_savings(corpus: Corpus) -> list[Saving]:
     commands = [module.arguments() for module in corpus.modules]
     of_all = f"of {len(commands):,} modules"
     savings = []
-    levels = [module.level for module in corpus.modules]
+    levels = map(level_of, commands)
     if others := [level for level in levels if level != "-Oz"]:
         used = " or ".join(sorted(set(others)))
         reason = f"{len(others):,} {of_all} are built with {used}, and only the last -O flag counts"

@@ -65,6 +65,11 @@ class Result:
     """The name in the corpus, if the outcome gave a module."""
 
 
+def tally(results: Sequence[Result]) -> str:
+    modules = sum(result.outcome.gave_module for result in results)
+    return f"{modules} of {len(results)} entries gave a module"
+
+
 def summarize(results: Sequence[Result]) -> str:
     """An indented line for each outcome that occurred, with the first example of each failure."""
     lines = []
