@@ -8,9 +8,9 @@ from typing import Any
 
 from compiler_opt.benchmark import tables
 from compiler_opt.benchmark.workbench import Workbench
-from compiler_opt.clang import sizes
 from compiler_opt.corpus.sample_project import SampleProject
 from compiler_opt.errors import UserError
+from compiler_opt.link import sizes
 from compiler_opt.report.build_lines import cmake_options
 
 HEADER = ("-Oz", "Rebuilt", "Predicted", "% smaller", "Runs alike")

@@ -11,12 +11,12 @@ from typing import Any
 
 from compiler_opt import atomic
 from compiler_opt.benchmark.projects import PROJECTS
-from compiler_opt.clang import link
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus import corpus
 from compiler_opt.corpus.description import FILE_NAME
 from compiler_opt.corpus.flag_edits import FlagEdits
 from compiler_opt.errors import UserError
+from compiler_opt.link import link
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.pool import Pool

@@ -1,1 +1,1 @@
-"""The toolchain: finding it, the channel, remarks, sizes and linking."""
+"""The toolchain: finding it, its command lines, the channel and remarks."""

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from absl import flags
 
-from compiler_opt.clang import sizes, toolchain
+from compiler_opt.clang import toolchain
 from compiler_opt.cli import session, shrink
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.evaluate import change
 from compiler_opt.cli.terminal import Terminal
 from compiler_opt.corpus.sample_project import COMPILE_FLAGS, LINK_FLAGS, NINJA
 from compiler_opt.errors import UserError
+from compiler_opt.link import sizes
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 from compiler_opt.report.build_lines import cmake_options
 from compiler_opt.rollout.watch import Budget

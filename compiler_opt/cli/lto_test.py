@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from compiler_opt.clang import sizes, tools
+from compiler_opt.clang import tools
+from compiler_opt.link import sizes
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.testing import commands, manual, projects
 

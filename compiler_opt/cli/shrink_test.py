@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from compiler_opt.clang import sizes, tools
+from compiler_opt.clang import tools
+from compiler_opt.link import sizes
 from compiler_opt.testing import commands, projects
 
 CMAKE = """cmake_minimum_required(VERSION 3.16)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from compiler_opt.clang import tools
-from compiler_opt.clang.archives import Archiver
 from compiler_opt.corpus.build import ARCHIVE_SUFFIXES, Build, BuildObject, without_repeats
 from compiler_opt.corpus.module_names import module_names
 from compiler_opt.corpus.outcome import Outcome, Result
+from compiler_opt.link.archives import Archiver
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 

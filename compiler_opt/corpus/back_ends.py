@@ -5,14 +5,14 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from compiler_opt.clang import lto
-from compiler_opt.clang.lto_options import Unsupported
-from compiler_opt.clang.recipe import WITHOUT_LTO, Archive, Argument, Member, Object, Recipe, Stored
-from compiler_opt.clang.workshop import Workshop
 from compiler_opt.corpus.corpus import Corpus, Program, load
 from compiler_opt.corpus.description import Description
 from compiler_opt.corpus.link_plan import Plan
 from compiler_opt.corpus.staging import Staging, staged
+from compiler_opt.link import lto
+from compiler_opt.link.lto_options import Unsupported
+from compiler_opt.link.recipe import WITHOUT_LTO, Archive, Argument, Member, Object, Recipe, Stored
+from compiler_opt.link.workshop import Workshop
 from compiler_opt.process.cancellation import CancellationManager
 
 

@@ -7,13 +7,13 @@ import re
 import types
 from pathlib import Path, PurePosixPath
 
-from compiler_opt.clang.lto import index_flags
-from compiler_opt.clang.recipe import Recipe
 from compiler_opt.corpus import named_files
 from compiler_opt.corpus.description import FILE_NAME, Description
 from compiler_opt.corpus.flag_edits import FlagEdits, without_side_outputs
 from compiler_opt.corpus.link_plan import Plan
 from compiler_opt.errors import UserError
+from compiler_opt.link.lto import index_flags
+from compiler_opt.link.recipe import Recipe
 
 _COMMAND_SAMPLES = 500
 _WITHOUT_LTO = (

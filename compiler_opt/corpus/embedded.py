@@ -8,8 +8,8 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from compiler_opt.clang import tools
-from compiler_opt.clang.formats import Format
 from compiler_opt.corpus.outcome import NoModule, Outcome
+from compiler_opt.link.formats import Format
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 BITCODE_MAGIC = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")  # Bare, and in Apple's wrapper.

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from compiler_opt.clang import link, linker_command, sizes
-from compiler_opt.clang.bitcode_inputs import option_name
-from compiler_opt.clang.recipe import Recipe
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus.corpus import Corpus, level_of
+from compiler_opt.link import link, linker_command, sizes
+from compiler_opt.link.bitcode_inputs import option_name
+from compiler_opt.link.recipe import Recipe
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 

@@ -7,8 +7,8 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from compiler_opt.clang.recipe import Archive, Recipe
 from compiler_opt.errors import UserError
+from compiler_opt.link.recipe import Archive, Recipe
 
 _NOT_SHIPPED = re.compile(
     r"(lib)?((unit|perf|self|g|doc|run)?test(s|ing|er|suite|utils?)?|googletest|gmock|catch|cmocka"

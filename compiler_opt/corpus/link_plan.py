@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from compiler_opt import atomic
-from compiler_opt.clang.recipe import Archive, Argument, Library, Member, Object, Recipe, Stored
 from compiler_opt.errors import UserError
+from compiler_opt.link.recipe import Archive, Argument, Library, Member, Object, Recipe, Stored
 
 FILE_NAME = "links.json"
 _VERSION = 1

@@ -5,11 +5,7 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from compiler_opt.clang import image, link, linker_command, sizes
-from compiler_opt.clang.linker_command import LinkerCommand
-from compiler_opt.clang.recipe import Recipe
 from compiler_opt.clang.toolchain import Toolchain
-from compiler_opt.clang.workshop import Workshop
 from compiler_opt.corpus import build_steps, link_choice
 from compiler_opt.corpus.build import Build, BuildObject
 from compiler_opt.corpus.corpus import Module, load
@@ -18,6 +14,10 @@ from compiler_opt.corpus.link_plan import Plan
 from compiler_opt.corpus.outcome import Result
 from compiler_opt.corpus.recipes import Reader, real_path, source_of
 from compiler_opt.errors import UserError
+from compiler_opt.link import image, link, linker_command, sizes
+from compiler_opt.link.linker_command import LinkerCommand
+from compiler_opt.link.recipe import Recipe
+from compiler_opt.link.workshop import Workshop
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 # A program is a library's small tool if it has this much less code of its own than the library,

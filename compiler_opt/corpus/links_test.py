@@ -3,14 +3,15 @@ import shutil
 
 import pytest
 
-from compiler_opt.clang import link, sizes, tools
-from compiler_opt.clang.image import symbol_id
+from compiler_opt.clang import tools
 from compiler_opt.corpus import free_bytes, links
 from compiler_opt.corpus.build import read_build
 from compiler_opt.corpus.combine import combine
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.extract import extract
 from compiler_opt.errors import UserError
+from compiler_opt.link import link, sizes
+from compiler_opt.link.image import symbol_id
 from compiler_opt.testing import projects
 
 SOURCES = {

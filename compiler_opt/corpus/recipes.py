@@ -7,14 +7,14 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from compiler_opt.clang import linker_command
-from compiler_opt.clang.archives import Archiver
-from compiler_opt.clang.bitcode_inputs import inputs, library_files, option_name
 from compiler_opt.clang.driver_command import DriverCommand
-from compiler_opt.clang.linker_command import LinkerCommand
-from compiler_opt.clang.recipe import Archive, Argument, Library, Member, Object, Recipe, Stored
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus.build import BuildObject
+from compiler_opt.link import linker_command
+from compiler_opt.link.archives import Archiver
+from compiler_opt.link.bitcode_inputs import inputs, library_files, option_name
+from compiler_opt.link.linker_command import LinkerCommand
+from compiler_opt.link.recipe import Archive, Argument, Library, Member, Object, Recipe, Stored
 from compiler_opt.process.cancellation import CancellationManager
 
 _ARCHIVER = re.compile(r"(.+-)?ar(-\d+)?")

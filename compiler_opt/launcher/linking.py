@@ -10,13 +10,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt.clang import linker_command, lto, response_file, tools
-from compiler_opt.clang.bitcode_inputs import option_name
+from compiler_opt.clang import response_file, tools
 from compiler_opt.clang.driver_command import DriverCommand, expand_response_files
-from compiler_opt.clang.lto_options import Unsupported
-from compiler_opt.clang.workshop import Workshop
 from compiler_opt.errors import UserError
 from compiler_opt.launcher.child import Child
+from compiler_opt.link import linker_command, lto
+from compiler_opt.link.bitcode_inputs import option_name
+from compiler_opt.link.lto_options import Unsupported
+from compiler_opt.link.workshop import Workshop
 from compiler_opt.process.cancellation import CancellationManager, Cancelled, ProcessFailed
 
 

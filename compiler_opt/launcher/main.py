@@ -4,10 +4,10 @@ import gc
 import os
 import sys
 
-from compiler_opt.clang import bitcode_inputs
 from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.errors import UserError
 from compiler_opt.launcher import caches, child
+from compiler_opt.link import bitcode_inputs
 
 _USAGE = "usage: compiler-opt-cc --policy_path=POLICY [ccache] COMPILER ARGS..."
 _HELP = f"""{_USAGE}
@@ -51,8 +51,8 @@ def _run(arguments: list[str]) -> int:
     except ValueError as error:
         raise UserError(f"{error}.\n  {_USAGE}") from None
     if command.links and (policy := _policy_for_link(folder, command)):
-        from compiler_opt.clang.linker_command import is_linker
         from compiler_opt.launcher import linking
+        from compiler_opt.link.linker_command import is_linker
 
         if is_linker(words[0]):
             return linking.link(policy, words)

@@ -10,8 +10,8 @@ import numpy as np
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
-from compiler_opt.clang.image import symbol_id
 from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.link.image import symbol_id
 from compiler_opt.process.cancellation import CancellationManager
 
 _NM_FLAGS = ("--print-size", "--no-sort", "--defined-only", "--demangle")

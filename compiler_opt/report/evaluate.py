@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from compiler_opt import atomic
-from compiler_opt.clang import link, sizes
-from compiler_opt.clang.bitcode_inputs import is_bitcode
 from compiler_opt.corpus.corpus import Corpus, Program
 from compiler_opt.errors import UserError
+from compiler_opt.link import link, sizes
+from compiler_opt.link.bitcode_inputs import is_bitcode
 from compiler_opt.report import breakdown, objects, page
 from compiler_opt.report.build_lines import Instructions, instructions
 from compiler_opt.rollout import lto_build

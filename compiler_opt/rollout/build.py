@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from compiler_opt.clang import image
 from compiler_opt.corpus.corpus import Program
+from compiler_opt.link import image
 from compiler_opt.policy import sites
 from compiler_opt.rollout.linker import Linker
 from compiler_opt.rollout.runner import Compiled, Decisions

@@ -15,7 +15,7 @@ import dataclasses
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from compiler_opt.clang.image import Layout, Placement
+from compiler_opt.link.image import Layout, Placement
 from compiler_opt.rollout.build import CallGraph
 
 Cause = TypeVar("Cause", bound=Hashable)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compiler_opt.clang.image import Placement
+from compiler_opt.link.image import Placement
 from compiler_opt.rollout.build import CallGraph
 from compiler_opt.rollout.credit import Change, assign
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from compiler_opt.clang import link, sizes
 from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.link import link, sizes
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.rollout.runner import Compiled
 

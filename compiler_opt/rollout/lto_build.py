@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from compiler_opt.clang import link, sizes
-from compiler_opt.clang.lto_options import Unsupported
 from compiler_opt.corpus import back_ends
 from compiler_opt.corpus.corpus import Module, Program
 from compiler_opt.errors import UserError
+from compiler_opt.link import link, sizes
+from compiler_opt.link.lto_options import Unsupported
 from compiler_opt.policy import link_policy
 from compiler_opt.process.cancellation import ProcessFailed, TimedOut
 from compiler_opt.rollout.deployed import Deployed

@@ -15,11 +15,11 @@ from pathlib import Path
 import numpy as np
 
 from compiler_opt.clang import channel, remarks
-from compiler_opt.clang.image import symbol_id
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus import limits
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import UserError
+from compiler_opt.link.image import symbol_id
 from compiler_opt.policy import sites
 from compiler_opt.policy.protocol import Policy
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed, TimedOut

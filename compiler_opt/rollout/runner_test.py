@@ -6,9 +6,9 @@ import subprocess
 import numpy as np
 import pytest
 
-from compiler_opt.clang.image import symbol_id
 from compiler_opt.clang.toolchain import ToolPaths, discover
 from compiler_opt.corpus.corpus import load
+from compiler_opt.link.image import symbol_id
 from compiler_opt.policy import directory, sites
 from compiler_opt.policy.protocol import Heuristic
 from compiler_opt.process.cancellation import CancellationManager

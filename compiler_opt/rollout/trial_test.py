@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from compiler_opt.clang.image import symbol_id
+from compiler_opt.link.image import symbol_id
 from compiler_opt.rollout.baseline import Baseline
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.deployed import Deployed

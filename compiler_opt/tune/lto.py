@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from compiler_opt import atomic
-from compiler_opt.clang.lto_options import Unsupported
 from compiler_opt.corpus import back_ends
 from compiler_opt.errors import UserError
+from compiler_opt.link.lto_options import Unsupported
 from compiler_opt.policy import exceptions, link_policy
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.process.cancellation import ProcessFailed, TimedOut

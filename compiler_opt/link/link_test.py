@@ -1,10 +1,10 @@
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from compiler_opt.clang import link
-from compiler_opt.clang.image import symbol_id
-from compiler_opt.clang.recipe import Archive, Object, Recipe
 from compiler_opt.errors import UserError
+from compiler_opt.link import link
+from compiler_opt.link.image import symbol_id
+from compiler_opt.link.recipe import Archive, Object, Recipe
 
 FLAGS = ("-Oz", "-fPIC", "-ffunction-sections")
 TWINS = """

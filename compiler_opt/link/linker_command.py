@@ -8,8 +8,8 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt.clang.bitcode_inputs import joined, option_name
 from compiler_opt.clang.driver_command import DriverCommand
+from compiler_opt.link.bitcode_inputs import joined, option_name
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 _LINKER = re.compile(r"(.+-)?ld(\.\w+)?(-\d+)?")

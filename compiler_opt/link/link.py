@@ -5,10 +5,10 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from compiler_opt.clang import image, sizes, standard_link
-from compiler_opt.clang.recipe import Recipe
 from compiler_opt.clang.toolchain import Toolchain
-from compiler_opt.clang.workshop import Workshop
+from compiler_opt.link import image, sizes, standard_link
+from compiler_opt.link.recipe import Recipe
+from compiler_opt.link.workshop import Workshop
 from compiler_opt.process.cancellation import CancellationManager
 
 

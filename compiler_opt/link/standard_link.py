@@ -8,9 +8,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from compiler_opt.clang import mach_o, response_file, tools
-from compiler_opt.clang.formats import Format
+from compiler_opt.clang import response_file, tools
 from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.link import mach_o
+from compiler_opt.link.formats import Format
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 _ELF = (

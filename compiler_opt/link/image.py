@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from compiler_opt.clang import outlined, sizes, unwind
-from compiler_opt.clang.formats import Format
 from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.link import outlined, sizes, unwind
+from compiler_opt.link.formats import Format
 from compiler_opt.process.cancellation import CancellationManager
 
 _CODE_SYMBOL = re.compile(rb"^([0-9a-f]+) ([0-9a-f]+) [tTwW] (.+)$", re.MULTILINE)

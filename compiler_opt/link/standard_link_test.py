@@ -1,7 +1,7 @@
 import pytest
 
-from compiler_opt.clang import image, link, mach_o, sizes
-from compiler_opt.clang.recipe import Object, Recipe
+from compiler_opt.link import image, link, mach_o, sizes
+from compiler_opt.link.recipe import Object, Recipe
 
 CALLS = " + ".join(f"effect(x + {number})" for number in range(100))
 SHARED = f"""int effect(int);

@@ -1,7 +1,7 @@
 import pytest
 
-from compiler_opt.clang import image
-from compiler_opt.clang.image import symbol_id
+from compiler_opt.link import image
+from compiler_opt.link.image import symbol_id
 
 # The first two have a run of instructions in common, in the middle or at the end.
 SOURCE = r"""

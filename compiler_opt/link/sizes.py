@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from compiler_opt.clang import mach_o
-from compiler_opt.clang.formats import Format
 from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.link import mach_o
+from compiler_opt.link.formats import Format
 from compiler_opt.process.cancellation import CancellationManager
 
 _FILES_PER_CALL = 500

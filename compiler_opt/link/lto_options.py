@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from compiler_opt.clang.bitcode_inputs import option_name
+from compiler_opt.link.bitcode_inputs import option_name
 
 # These change the pipeline or the outputs in ways that clang's flags do not repeat.
 _REFUSED = re.compile(

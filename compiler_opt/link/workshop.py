@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from compiler_opt.clang import response_file
-from compiler_opt.clang.archives import Archiver
-from compiler_opt.clang.recipe import Archive, Argument, Library, Member, Object, Recipe, Stored
 from compiler_opt.errors import UserError
+from compiler_opt.link.archives import Archiver
+from compiler_opt.link.recipe import Archive, Argument, Library, Member, Object, Recipe, Stored
 from compiler_opt.process.cancellation import CancellationManager
 
 

@@ -1,8 +1,8 @@
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from compiler_opt.clang import image
-from compiler_opt.clang.image import Placement, symbol_id
+from compiler_opt.link import image
+from compiler_opt.link.image import Placement, symbol_id
 
 SOURCE = """
 extern "C" {

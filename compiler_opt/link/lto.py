@@ -11,11 +11,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt.clang import bitcode_inputs, linker_command, response_file, tools
-from compiler_opt.clang.archives import Archiver
-from compiler_opt.clang.bitcode_inputs import MAGIC, option_name
-from compiler_opt.clang.lto_options import Options, Unsupported
-from compiler_opt.clang.recipe import Archive, Argument, Object, Stored
+from compiler_opt.clang import response_file, tools
+from compiler_opt.link import bitcode_inputs, linker_command
+from compiler_opt.link.archives import Archiver
+from compiler_opt.link.bitcode_inputs import MAGIC, option_name
+from compiler_opt.link.lto_options import Options, Unsupported
+from compiler_opt.link.recipe import Archive, Argument, Object, Stored
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 # Devirtualization, CFI and the removal of virtual functions are passes that only lld's own
