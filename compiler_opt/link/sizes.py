@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compiler_opt.clang.toolchain import Toolchain
-from compiler_opt.link import mach_o
+from compiler_opt.link import elf, mach_o
 from compiler_opt.link.formats import Format
 from compiler_opt.process.cancellation import CancellationManager
 
@@ -47,3 +47,15 @@ def of_objects(
         for path, content in zip(paths, objects, strict=True):
             path.write_bytes(content)
         return measure(manager, toolchain, paths)
+
+
+def flash_and_ram(image: elf.Elf) -> tuple[int, int]:
+    """What the image stores, and what it takes at run time: data, bss and what start-up copies."""
+    copied = image.copied()
+    flash = ram = 0
+    for index, section in enumerate(image.sections):
+        if section.is_loaded:
+            is_stored = section.type != elf.NOBITS
+            flash += section.size * is_stored
+            ram += section.size * (section.is_writable or not is_stored or index in copied)
+    return flash, ram

@@ -1,0 +1,366 @@
+"""Follows the stack pointer through each function of an image, to find its frame and its calls."""
+
+import bisect
+import dataclasses
+import operator
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from compiler_opt.clang import tools
+from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.link import elf
+from compiler_opt.link.functions import Function
+from compiler_opt.link.instructions import (
+    ADDRESS,
+    ARCHITECTURES,
+    BRANCH,
+    CALL,
+    COMPUTE,
+    FORGET,
+    FROM_PC,
+    JUMP,
+    LOAD,
+    PERHAPS,
+    RETURN,
+    STACK,
+    TOUCH,
+    Step,
+    Steps,
+)
+from compiler_opt.process.cancellation import CancellationManager
+
+_INSTRUCTION = re.compile(r"^ *([0-9a-f]+):[ \t]+(.+)|^Disassembly of section (.*):$", re.MULTILINE)
+_CHARACTERS_AT_ONCE = 1 << 20
+# Outlined code calls other outlined code only if the outliner ran again.
+_OUTLINING_ROUNDS = 8
+_SAVE_OR_RESTORE = re.compile(rb"__riscv_(save|restore)_(\d+)")
+
+# The registers whose values are known. An address on the stack is `STACK` plus its offset from
+# the stack pointer at the function's entry.
+_Registers = dict[str, int]
+
+
+@dataclasses.dataclass
+class Frame:
+    # The most bytes that the function and its outlined code have on the stack.
+    size: int = 0
+    # Whether it also moves the stack pointer by an amount that is known only when it runs.
+    is_dynamic: bool = False
+    # For each direct call or tail call: the callee's index, and the bytes on the stack by then.
+    calls: list[tuple[int, int]] = dataclasses.field(default_factory=list)
+    # The outlined functions that it runs, once for each place. Their calls count as its own.
+    outlined: list[int] = dataclasses.field(default_factory=list)
+    # The functions whose addresses it forms.
+    mentions: set[int] = dataclasses.field(default_factory=set)
+
+
+@dataclasses.dataclass
+class _Listing:
+    """The steps of one section, each with the address of its instruction."""
+
+    addresses: list[int] = dataclasses.field(default_factory=list)
+    steps: list[Step] = dataclasses.field(default_factory=list)
+
+
+def read(
+    manager: CancellationManager,
+    toolchain: Toolchain,
+    path: Path,
+    image: elf.Elf,
+    functions: Sequence[Function],
+) -> list[Frame]:
+    """A frame for each function. The image's machine must be one of `ARCHITECTURES`."""
+    code = _Code(image, functions, _disassemble(manager, toolchain, path, image))
+    return [_Walk(code, index).run() for index in range(len(functions))]
+
+
+def _disassemble(
+    manager: CancellationManager, toolchain: Toolchain, path: Path, image: elf.Elf
+) -> dict[int, _Listing]:
+    architecture = ARCHITECTURES[image.machine]
+    objdump = tools.find("llvm-objdump", beside=toolchain.clang)
+    flags = ("-d", "--no-show-raw-insn", "--print-imm-hex", *architecture.objdump_flags)
+    listings = {index: _Listing() for index, each in enumerate(image.sections) if each.is_code}
+    waiting = iter(listings)
+    known: dict[str, Steps] = {}
+    listing = _Listing()
+    with (
+        manager.scratch_folder() as folder,
+        (folder / "code").open("w+", encoding="latin-1") as out,
+    ):
+        with manager.start([objdump, *flags, path], stdout=out):
+            pass
+        out.seek(0)
+        while piece := out.read(_CHARACTERS_AT_ONCE) + out.readline():
+            for address, text, section in _INSTRUCTION.findall(piece):
+                if section:
+                    name = section.encode("latin-1").decode(errors="backslashreplace")
+                    listing = listings[next(i for i in waiting if image.sections[i].name == name)]
+                    continue
+                if (steps := known.get(text)) is None:
+                    mnemonic, _, rest = text.partition("\t")
+                    try:
+                        steps = architecture.decode(mnemonic, rest.strip())
+                    except (ValueError, IndexError):
+                        steps = ()  # Data among the code can read as any odd instruction.
+                    if "<" not in text:
+                        known[text] = steps
+                for step in steps:
+                    listing.addresses.append(int(address, 16))
+                    listing.steps.append(step)
+    return listings
+
+
+class _Code:
+    """What the walks through all functions share."""
+
+    def __init__(
+        self, image: elf.Elf, functions: Sequence[Function], listings: dict[int, _Listing]
+    ) -> None:
+        self.image = image
+        self.functions = functions
+        self.listings = listings
+        self.architecture = ARCHITECTURES[image.machine]
+        self.starts = {function.start: index for index, function in enumerate(functions)}
+        self.outlined = {index for index, each in enumerate(functions) if each.is_outlined}
+        self._places = [(function.section, function.start) for function in functions]
+        self._addresses = sorted(self.starts)
+        # The bytes by which a call leaves the stack pointer higher.
+        self.pops: dict[int, int] = {}
+        # RISC-V's routines that make and remove a frame, and the same figure for them.
+        self.frame_routines: dict[int, int] = {}
+        for index, function in enumerate(functions):
+            if image.machine == "EM_386":
+                returns = (step[1] for step in self.span(index).steps if step[0] == RETURN)
+                self.pops[index] = next(returns, 0)
+            elif match := _SAVE_OR_RESTORE.fullmatch(function.symbols[0]):
+                size = self.saved_bytes(int(match[2]))
+                self.frame_routines[index] = -size if match[1] == b"save" else size
+
+    def saved_bytes(self, registers: int) -> int:
+        """The frame of `__riscv_save_N`: N registers and the return address, aligned to 16."""
+        return -(-(registers + 1) * self.image.word_bytes // 16) * 16
+
+    def span(self, index: int) -> _Listing:
+        function = self.functions[index]
+        listing = self.listings[function.section]
+        first = bisect.bisect_left(listing.addresses, function.start)
+        last = bisect.bisect_left(listing.addresses, function.end)
+        return _Listing(listing.addresses[first:last], listing.steps[first:last])
+
+    def function_at(self, address: int, section: int) -> int | None:
+        """Overlays share addresses, so the caller's own section comes first."""
+        index = bisect.bisect_right(self._places, (section, address)) - 1
+        if index < 0 or self._places[index][0] != section or address >= self.functions[index].end:
+            if (before := bisect.bisect_right(self._addresses, address) - 1) < 0:
+                return None
+            index = self.starts[self._addresses[before]]
+        return index if address < self.functions[index].end else None
+
+
+class _Walk:
+    """Visits each step of a function once, with the registers of the first path to reach it."""
+
+    def __init__(self, code: _Code, index: int) -> None:
+        self._code = code
+        self._index = index
+        self._function = code.functions[index]
+        self._listing = code.span(index)
+        self._frame = Frame()
+        self._mask = (1 << 8 * code.image.word_bytes) - 1
+        self._lowest = STACK
+        self._called_by_register: set[int] = set()
+        self._visited = bytearray(len(self._listing.steps) + 1)
+        self._labels = {
+            bisect.bisect_left(self._listing.addresses, step[1])
+            for step in self._listing.steps
+            if step[0] in (JUMP, BRANCH) and self._is_inside(step[1])
+        }
+        self._pending: list[tuple[int, _Registers]] = [(0, {"sp": STACK})]
+        # A call may never return, so a branch to what follows it knows the stack better.
+        self._after_calls: list[tuple[int, _Registers]] = []
+        # By position: the registers at each jump through a table, and at each call.
+        self._tables: dict[int, _Registers] = {}
+        self._calls: dict[int, _Registers] = {}
+
+    def run(self) -> Frame:
+        table: _Registers | None = None
+        call: _Registers = {"sp": STACK}
+        position = 0
+        while True:
+            while self._pending or self._after_calls:
+                self._follow(*(self._pending or self._after_calls).pop())
+            # What no branch reaches is a case of a switch, or handles an exception.
+            if (unreached := self._visited.find(0, position, -1)) < 0:
+                break
+            for before in range(position, unreached):
+                table, call = self._tables.get(before, table), self._calls.get(before, call)
+            position = unreached
+            table = table or next(iter(self._tables.values()), None)
+            self._pending.append((position, dict(table or call)))
+        self._frame.size = STACK - self._lowest
+        self._frame.mentions -= self._called_by_register
+        return self._frame
+
+    def _follow(self, position: int, registers: _Registers) -> None:
+        steps, addresses, visited = self._listing.steps, self._listing.addresses, self._visited
+        otherwise: _Registers | None = None
+        at_last_branch = registers["sp"]
+        while position < len(steps):
+            if visited[position]:
+                return
+            visited[position] = 1
+            step = steps[position]
+            kind = step[0]
+            position += 1
+            if kind == FORGET and step[1] != "sp":
+                registers.pop(step[1], None)
+            elif kind < PERHAPS:
+                self._assign(step, addresses[position - 1], registers)
+            elif kind == PERHAPS:
+                otherwise = otherwise or dict(registers)
+            elif kind == RETURN:
+                return
+            else:
+                if registers["sp"] < STACK // 2:
+                    registers["sp"] = STACK  # Start-up code has set up a new stack.
+                target = self._target(step, registers)
+                if kind == CALL and self._call(target, position, registers):
+                    if position in self._labels:
+                        self._after_calls.append((position, registers))
+                        return
+                elif target is None:
+                    # After an epilogue it is a tail call through a pointer.
+                    if kind == JUMP and registers["sp"] <= at_last_branch:
+                        self._tables[position - 1] = registers
+                elif self._is_inside(target):
+                    self._pending.append((bisect.bisect_left(addresses, target), dict(registers)))
+                else:
+                    self._leave(target, dict(registers), pushed=0)
+                if kind == JUMP or (kind == CALL and position - 1 not in self._calls):
+                    return
+                registers, otherwise = otherwise or registers, None
+                at_last_branch = registers["sp"]
+        if not self._function.is_sized and self._function.end in self._code.starts:
+            self._leave(self._function.end, registers, pushed=0)
+
+    def _call(self, target: int | None, position: int, registers: _Registers) -> bool:
+        """False if it is only a long jump within the function, as Thumb-1 makes them."""
+        code = self._code
+        pushed = code.image.word_bytes * code.architecture.pushes_return
+        if self._is_inside(target) and target != self._function.start:
+            # On i386 it calls the next instruction, which pops its own address.
+            self._set("sp", registers["sp"] - pushed, registers)
+            return False
+        self._lowest = min(self._lowest, registers["sp"] - pushed)
+        if target is None or not self._leave(target, registers, pushed):
+            for register in registers.keys() - code.architecture.preserved:
+                del registers[register]
+        self._calls[position - 1] = dict(registers)
+        return True
+
+    def _leave(self, target: int, registers: _Registers, pushed: int) -> bool:
+        """Notes a call or tail call. True if the callee is only a piece of this function."""
+        code = self._code
+        callee = code.function_at(target, self._function.section)
+        if callee is None:
+            return False
+        if callee in code.outlined and self._index not in code.outlined:
+            self._frame.outlined.append(callee)
+            self._run_outlined(callee, registers, pushed)
+            return True
+        if callee in code.frame_routines:
+            self._frame.outlined.append(callee)
+            self._set("sp", registers["sp"] + code.frame_routines[callee], registers)
+            return True
+        # What follows a label may be data, which can read as a branch to anywhere.
+        if self._function.is_sized or target == code.functions[callee].start:
+            depth = STACK - registers["sp"] if registers["sp"] > STACK // 2 else 0
+            self._frame.calls.append((callee, depth + pushed))
+            registers["sp"] += code.pops.get(callee, 0)
+        return False
+
+    def _run_outlined(self, index: int, registers: _Registers, pushed: int, depth: int = 0) -> None:
+        """Outlined code has no branches, but may hold a part of the prologue or epilogue."""
+        code, listing = self._code, self._code.span(index)
+        self._set("sp", registers["sp"] - pushed, registers)
+        for address, step in zip(listing.addresses, listing.steps, strict=True):
+            if step[0] < PERHAPS:
+                self._assign(step, address, registers, code.functions[index].section)
+            elif step[0] in (CALL, JUMP, BRANCH):
+                target = self._target(step, registers)
+                own = code.image.word_bytes * code.architecture.pushes_return * (step[0] == CALL)
+                if target is not None and code.starts.get(target) in code.outlined:
+                    if depth < _OUTLINING_ROUNDS:
+                        self._run_outlined(code.starts[target], registers, own, depth + 1)
+                elif target is None or not self._leave(target, registers, own):
+                    for register in registers.keys() - code.architecture.preserved:
+                        del registers[register]
+            if step[0] in (RETURN, JUMP):
+                break
+        registers["sp"] += pushed
+
+    def _target(self, step: Step, registers: _Registers) -> int | None:
+        _, target, offset = step
+        if isinstance(target, str):
+            if (value := registers.get(target)) is None:
+                return None
+            target = self._code.image.code_address(value + offset & self._mask)
+            # A register may hold another value on another path, so only a function's start counts.
+            if target not in self._code.starts or not value:
+                return None
+            self._called_by_register.add(self._code.starts[target])
+        return target
+
+    def _is_inside(self, target: object) -> bool:
+        return isinstance(target, int) and self._function.start <= target < self._function.end
+
+    def _assign(
+        self, step: Step, address: int, registers: _Registers, section: int | None = None
+    ) -> None:
+        kind, register = step[0], step[1]
+        value, may_be_address = None, True
+        if kind == COMPUTE:
+            _, _, function, left, right = step
+            may_be_address = isinstance(left, str) and function is not operator.sub
+            left = registers.get(left) if isinstance(left, str) else left
+            right = registers.get(right) if isinstance(right, str) else right
+            if left is not None and right is not None:
+                value = function(left, right)
+        elif kind == ADDRESS:
+            value = step[2]
+        elif kind == LOAD:
+            value = self._code.image.word_at(step[2], section or self._function.section)
+        elif kind == FROM_PC:
+            added = registers.get(step[2]) if isinstance(step[2], str) else step[2]
+            value = None if added is None else address + added + step[3]
+            may_be_address = step[2] != 0
+        elif kind == TOUCH:
+            if (base := registers.get(register, 0)) > STACK // 2:
+                self._lowest = min(self._lowest, base + step[2])
+            return
+        value = self._set(register, value, registers)
+        if value and may_be_address:
+            function = self._code.starts.get(self._code.image.code_address(value))
+            if function is not None:
+                self._frame.mentions.add(function)
+
+    def _set(self, register: str, value: int | None, registers: _Registers) -> int | None:
+        if value is not None:
+            if abs(value) < STACK // 2:
+                value &= self._mask
+            elif abs(value - STACK) < STACK // 2:
+                half = self._mask // 2 + 1
+                value = STACK + (value + half & self._mask) - half
+            else:
+                value = None
+        if value is not None:
+            registers[register] = value
+            if register == "sp" and STACK // 2 < value < self._lowest:
+                self._lowest = value
+        elif register == "sp":
+            self._frame.is_dynamic = True
+        else:
+            registers.pop(register, None)
+        return value

@@ -1,0 +1,120 @@
+"""Which output section each function of an ELF image is in, and the calls between sections."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from compiler_opt.link import elf
+from compiler_opt.link.call_graph import Node
+from compiler_opt.link.frames import Frame
+from compiler_opt.link.functions import Function, Name
+
+_STUBS = re.compile(r"\.i?plt(\..*)?|\.glink|\.MIPS\.stubs")
+_CHOSEN_BY_COMPILER = re.compile(
+    r"\.(init|fini|l?text(\.(startup|exit|hot|unlikely|split|unknown))?)"
+)
+# Outlined functions are numbered anew in each build.
+OUTLINED = Name(b"outlined code")
+
+
+class Crossing(NamedTuple):
+    caller: Name
+    caller_section: str
+    callee: Name
+    callee_section: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Sections:
+    main: str
+    # The section and size of each function outside the main section.
+    placed: dict[Name, tuple[str, int]]
+    # The other functions. Empty if the image has one code section.
+    unplaced: frozenset[Name]
+    # How many places make each call between sections, or None if the calls were not read.
+    crossings: dict[Crossing, int] | None
+    # The other symbols that a crossing depends on: folded functions, and sharers of outlined code.
+    involved: dict[Crossing, frozenset[bytes]]
+
+    def section_of(self, name: Name) -> str | None:
+        return self.placed[name][0] if name in self.placed else self.main * (name in self.unplaced)
+
+
+def section_names(image: elf.Elf, hosted: bool) -> tuple[str, dict[int, str]]:
+    """The main code section, and by index the name under which each code section counts."""
+    code = {
+        index: section
+        for index, section in enumerate(image.sections)
+        if section.is_code and not _STUBS.fullmatch(section.name)
+    }
+    copied = image.copied()
+    main = max(
+        code,
+        key=lambda i: (code[i].name.startswith((".text", "text")), i not in copied, code[i].size),
+        default=None,
+    )
+    if main is None:
+        return "", {}
+    names = {index: section.name for index, section in code.items()}
+    if hosted:
+        # The compiler's sections are one, unless a linker script runs one from elsewhere.
+        usual = [
+            index
+            for index in code
+            if _CHOSEN_BY_COMPILER.fullmatch(names[index]) and (index in copied) == (main in copied)
+        ]
+        names |= dict.fromkeys(usual, ".text")
+    return names[main], names
+
+
+def read(
+    main: str,
+    names: dict[int, str],
+    functions: Sequence[Function],
+    graph: tuple[Sequence[Frame], Sequence[Node]] | None,
+) -> Sections:
+    placed: dict[Name, tuple[str, int]] = {}
+    unplaced: set[Name] = set()
+    if len(set(names.values())) <= 1:
+        return Sections(main, placed, frozenset(), {}, {})
+    for function in functions:
+        if function.section in names and not function.is_outlined and function.thunk_for is None:
+            if names[function.section] == main:
+                unplaced.update(function.names)
+            else:
+                size = (function.end - function.start) * function.is_sized
+                placed |= dict.fromkeys(function.names, (names[function.section], size))
+    if graph is None:
+        return Sections(main, placed, frozenset(unplaced), None, {})
+    counts: collections.Counter[Crossing] = collections.Counter()
+    involved: dict[Crossing, frozenset[bytes]] = {}
+    for crossing, symbols in _crossings(names, functions, *graph):
+        counts[crossing] += 1
+        involved[crossing] = involved.get(crossing, frozenset()).union(symbols)
+    return Sections(main, placed, frozenset(unplaced), dict(counts), involved)
+
+
+def _crossings(
+    names: dict[int, str],
+    functions: Sequence[Function],
+    frames: Sequence[Frame],
+    nodes: Sequence[Node],
+) -> Iterator[tuple[Crossing, list[bytes]]]:
+    # A change to any function that shares outlined code can be why it was outlined.
+    sharers: dict[int, list[bytes]] = collections.defaultdict(list)
+    for frame, node in zip(frames, nodes, strict=True):
+        for index in frame.outlined:
+            if functions[index].is_outlined:
+                sharers[index] += node.symbols
+    for function, frame, node in zip(functions, frames, nodes, strict=True):
+        here = names.get(function.section)
+        for index in [*(to for to, _ in node.calls), *frame.outlined]:
+            callee = functions[index]
+            there = names.get(callee.section)
+            if here and there and here != there:
+                name = OUTLINED if callee.is_outlined else callee.names[0]
+                others = sharers[index] if callee.is_outlined else callee.symbols
+                for caller in node.names:
+                    yield Crossing(caller, here, name, there), [*node.symbols, *others]
