@@ -103,9 +103,9 @@ def _thunks(functions: Sequence[Function], frames: Sequence[Frame]) -> dict[int,
         for symbol in function.symbols:
             named[symbol].append(index)
     thunks = {
-        index: [to for to, _ in frames[index].calls[:1]] or named.get(symbol, [])
+        index: [to for to, _ in frames[index].calls[:1]] or named.get(target, [])
         for index, function in enumerate(functions)
-        if (symbol := function.thunk_for) is not None
+        if (target := function.thunk_for) is not None
     }
     # A thunk may lead to another.
     return {

@@ -13,7 +13,7 @@ _PROGRAMS_IN_SUMMARY = 5
 
 def rows(plain: Inspection, changed: Inspection) -> dict[str, Any]:
     """What `report.json` holds as a program's `memory`."""
-    found = []
+    found: list[dict[str, Any]] = []
     for before, after in zip(plain.images, changed.images, strict=True):
         if not (before.depths and after.depths):
             continue
