@@ -120,17 +120,24 @@ def _stored_addresses(image: elf.Elf, functions: Sequence[Function]) -> Iterator
     if (entry := image.code_address(image.entry)) in starts:
         yield starts[entry]
     width = image.word_bytes
+    code: dict[int, list[Function]] = collections.defaultdict(list)
+    for function in functions:
+        if function.is_sized:
+            code[function.section].append(function)
     wanted = np.array([start for start in starts if start], np.uint64)
+    found = [np.zeros(0, np.uint64)]
     for index, section in enumerate(image.sections):
         if not section.is_loaded or section.type == elf.NOBITS or section.name.startswith(_UNWIND):
             continue
         skipped = -section.address % width
         data = image.data(index)[skipped:]
         words = np.frombuffer(data, f"{image.order}u{width}", len(data) // width).astype(np.uint64)
-        for function in functions if section.is_code else ():
-            if function.section == index and function.is_sized:
-                first, last = (at - section.address for at in (function.start, function.end))
-                words[first // width : last // width] = 0
+        # A constant among the code counts only if an instruction loads it, which `mentions` tell.
+        for function in code[index]:
+            first, last = (at - section.address for at in (function.start, function.end))
+            words[first // width : last // width] = 0
         if image.machine == "EM_ARM":
             words &= ~np.uint64(1)
-        yield from (starts[word] for word in np.intersect1d(words, wanted).tolist())
+        found.append(words)
+    for word in np.intersect1d(np.concatenate(found), wanted).tolist():
+        yield starts[word]

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -63,13 +64,11 @@ class Inspection:
 
 def is_bare_metal(triple: str) -> bool:
     machine, *rest = triple.lower().split("-")
-    # The second of several parts is the vendor, unless it is left out.
-    system = rest[1:] if len(rest) > 2 or rest[1:] in (["elf"], ["none"]) else rest
-    return (
-        bool(machine)
-        and not machine.startswith(_NOT_FIRMWARE)
-        and (_NO_SYSTEM.issuperset(system) and "linux" not in rest)
-    )
+    if not machine or machine.startswith(_NOT_FIRMWARE):
+        return False
+    if len(rest) > 2:
+        return rest[1] in _NO_SYSTEM  # The vendor comes first.
+    return not rest or (rest[-1] in _NO_SYSTEM and rest[0] != "linux")
 
 
 def inspect(
@@ -155,7 +154,7 @@ def _read(
     if wanted and not unreadable:
         read = frames.read(manager, toolchain, path, image, code)
         graph = read, call_graph.build(image, code, read)
-    sections = placement.read(main, names, code, graph)
+    sections = placement.read(image, main, names, code, graph)
     depths = stack.Stack(graph[1]) if graph and with_stack else None
     placed = (s for each in code if each.names[0] in sections.placed for s in each.symbols)
     found = Image(path.name, *sizes.flash_and_ram(image), sections, depths, unreadable)
@@ -201,6 +200,7 @@ def _moved(
     if not is_read:
         return
     # A call that is gone was inlined, which copies the callee's code into another section.
+    ids_of = functools.cache(functions.ids)
     old, new = collections.Counter(plain.crossings), collections.Counter(changed.crossings)
     for crossing in sorted((new - old) | (old - new)):
         caller = f"{title(crossing.caller)} in {crossing.caller_section}"
@@ -211,8 +211,8 @@ def _moved(
             text = f"{caller} no longer calls {callee}, so code may have moved between them"
         else:
             text = f"the calls from {caller} to {callee} go from {old[crossing]} to {new[crossing]}"
-        symbols = (s for side in (plain, changed) for s in side.involved.get(crossing, ()))
-        yield Violation(text, functions.ids(symbols))
+        ends = (end for side in (plain, changed) for end in side.involved.get(crossing, ()))
+        yield Violation(text, frozenset[int]().union(*map(ids_of, ends)))
 
 
 def _deeper(

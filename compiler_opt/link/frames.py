@@ -4,7 +4,7 @@ import bisect
 import dataclasses
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from compiler_opt.clang import tools
@@ -16,6 +16,7 @@ from compiler_opt.link.instructions import (
     ARCHITECTURES,
     BRANCH,
     CALL,
+    CALL_PIECE,
     COMPUTE,
     FORGET,
     FROM_PC,
@@ -32,9 +33,8 @@ from compiler_opt.process.cancellation import CancellationManager
 
 _INSTRUCTION = re.compile(r"^ *([0-9a-f]+):[ \t]+(.+)|^Disassembly of section (.*):$", re.MULTILINE)
 _CHARACTERS_AT_ONCE = 1 << 20
-# Outlined code calls other outlined code only if the outliner ran again.
-_OUTLINING_ROUNDS = 8
 _SAVE_OR_RESTORE = re.compile(rb"__riscv_(save|restore)_(\d+)")
+_SAVED_REGISTERS = {f"s{number}": number + 1 for number in range(12)}
 
 # The registers whose values are known. An address on the stack is `STACK` plus its offset from
 # the stack pointer at the function's entry.
@@ -122,8 +122,10 @@ class _Code:
         self.functions = functions
         self.listings = listings
         self.architecture = ARCHITECTURES[image.machine]
+        self.return_bytes = image.word_bytes * self.architecture.pushes_return
         self.starts = {function.start: index for index, function in enumerate(functions)}
         self.outlined = {index for index, each in enumerate(functions) if each.is_outlined}
+        self.patches = {each.start for each in functions if each.is_patch}
         self._places = [(function.section, function.start) for function in functions]
         self._addresses = sorted(self.starts)
         # The bytes by which a call leaves the stack pointer higher.
@@ -171,6 +173,7 @@ class _Walk:
         self._mask = (1 << 8 * code.image.word_bytes) - 1
         self._lowest = STACK
         self._called_by_register: set[int] = set()
+        self._running: set[int] = {index}
         self._visited = bytearray(len(self._listing.steps) + 1)
         self._labels = {
             bisect.bisect_left(self._listing.addresses, step[1])
@@ -222,15 +225,18 @@ class _Walk:
                 otherwise = otherwise or dict(registers)
             elif kind == RETURN:
                 return
-            else:
+            elif step[1] not in self._code.patches:
                 if registers["sp"] < STACK // 2:
                     registers["sp"] = STACK  # Start-up code has set up a new stack.
-                target = self._target(step, registers)
-                if kind == CALL and self._call(target, position, registers):
+                target = self._target(step, addresses[position - 1], registers)
+                if kind in (CALL, CALL_PIECE) and not self._is_long_jump(target, registers):
+                    self._call(kind, target, registers)
+                    self._calls[position - 1] = dict(registers)
                     if position in self._labels:
                         self._after_calls.append((position, registers))
                         return
-                elif target is None:
+                    continue
+                if target is None:
                     # After an epilogue it is a tail call through a pointer.
                     if kind == JUMP and registers["sp"] <= at_last_branch:
                         self._tables[position - 1] = registers
@@ -238,27 +244,39 @@ class _Walk:
                     self._pending.append((bisect.bisect_left(addresses, target), dict(registers)))
                 else:
                     self._leave(target, dict(registers), pushed=0)
-                if kind == JUMP or (kind == CALL and position - 1 not in self._calls):
+                if kind != BRANCH:
                     return
                 registers, otherwise = otherwise or registers, None
                 at_last_branch = registers["sp"]
         if not self._function.is_sized and self._function.end in self._code.starts:
             self._leave(self._function.end, registers, pushed=0)
 
-    def _call(self, target: int | None, position: int, registers: _Registers) -> bool:
-        """False if it is only a long jump within the function, as Thumb-1 makes them."""
-        code = self._code
-        pushed = code.image.word_bytes * code.architecture.pushes_return
-        if self._is_inside(target) and target != self._function.start:
-            # On i386 it calls the next instruction, which pops its own address.
-            self._set("sp", registers["sp"] - pushed, registers)
+    def _is_long_jump(self, target: int | None, registers: _Registers) -> bool:
+        """Thumb-1 jumps far with a call, and i386 calls the next instruction for its address."""
+        if not self._is_inside(target) or target == self._function.start:
             return False
-        self._lowest = min(self._lowest, registers["sp"] - pushed)
-        if target is None or not self._leave(target, registers, pushed):
+        self._set("sp", registers["sp"] - self._code.return_bytes, registers)
+        return True
+
+    def _call(self, kind: int, target: int | None, registers: _Registers) -> None:
+        code = self._code
+        self._set("sp", registers["sp"] - code.return_bytes, dict(registers))
+        if target is not None and self._leave(target, registers, code.return_bytes):
+            return
+        if kind == CALL_PIECE:
+            # The standard link has no __riscv_save_N. N follows from the registers that are used.
+            written = (step[1] for step in self._with_outlined() if step[0] < PERHAPS)
+            used = max([0, *(_SAVED_REGISTERS.get(register, 0) for register in written)])
+            self._set("sp", registers["sp"] - code.saved_bytes(used), registers)
+        else:
             for register in registers.keys() - code.architecture.preserved:
                 del registers[register]
-        self._calls[position - 1] = dict(registers)
-        return True
+
+    def _with_outlined(self) -> Iterator[Step]:
+        for step in self._listing.steps:
+            yield step
+            if step[0] == CALL_PIECE and (to := self._code.starts.get(step[1], -1)) >= 0:
+                yield from self._code.span(to).steps
 
     def _leave(self, target: int, registers: _Registers, pushed: int) -> bool:
         """Notes a call or tail call. True if the callee is only a piece of this function."""
@@ -266,9 +284,10 @@ class _Walk:
         callee = code.function_at(target, self._function.section)
         if callee is None:
             return False
-        if callee in code.outlined and self._index not in code.outlined:
-            self._frame.outlined.append(callee)
-            self._run_outlined(callee, registers, pushed)
+        if callee in code.outlined:
+            if callee not in self._running:
+                self._frame.outlined.append(callee)
+                self._run_outlined(callee, registers, pushed)
             return True
         if callee in code.frame_routines:
             self._frame.outlined.append(callee)
@@ -281,28 +300,32 @@ class _Walk:
             registers["sp"] += code.pops.get(callee, 0)
         return False
 
-    def _run_outlined(self, index: int, registers: _Registers, pushed: int, depth: int = 0) -> None:
+    def _run_outlined(self, index: int, registers: _Registers, pushed: int) -> None:
         """Outlined code has no branches, but may hold a part of the prologue or epilogue."""
-        code, listing = self._code, self._code.span(index)
+        listing = self._code.span(index)
+        self._running.add(index)
         self._set("sp", registers["sp"] - pushed, registers)
         for address, step in zip(listing.addresses, listing.steps, strict=True):
             if step[0] < PERHAPS:
-                self._assign(step, address, registers, code.functions[index].section)
-            elif step[0] in (CALL, JUMP, BRANCH):
-                target = self._target(step, registers)
-                own = code.image.word_bytes * code.architecture.pushes_return * (step[0] == CALL)
-                if target is not None and code.starts.get(target) in code.outlined:
-                    if depth < _OUTLINING_ROUNDS:
-                        self._run_outlined(code.starts[target], registers, own, depth + 1)
-                elif target is None or not self._leave(target, registers, own):
-                    for register in registers.keys() - code.architecture.preserved:
+                self._assign(step, address, registers, self._code.functions[index].section)
+            elif step[0] in (CALL, CALL_PIECE):
+                self._call(step[0], self._target(step, address, registers), registers)
+            elif step[0] in (JUMP, RETURN):
+                target = self._target(step, address, registers) if step[0] == JUMP else None
+                if step[0] == JUMP and not (target and self._leave(target, registers, pushed=0)):
+                    for register in registers.keys() - self._code.architecture.preserved:
                         del registers[register]
-            if step[0] in (RETURN, JUMP):
                 break
         registers["sp"] += pushed
+        self._running.remove(index)
 
-    def _target(self, step: Step, registers: _Registers) -> int | None:
+    def _target(self, step: Step, address: int, registers: _Registers) -> int | None:
         _, target, offset = step
+        if self._code.image.machine == "EM_RISCV" and step[0] in (CALL, CALL_PIECE):
+            # lld points a call to an undefined function at the call itself.
+            is_far = isinstance(target, str) and registers.get(target, 0) + offset == address - 4
+            if target == address or is_far:
+                return None
         if isinstance(target, str):
             if (value := registers.get(target)) is None:
                 return None

@@ -15,6 +15,8 @@ _MODULE_HASH = re.compile(rb"\.llvm\.\d+$")
 _THUNK = re.compile(
     rb"__(?:ARM|Thumb|AArch64|LA25|microLA25)\w*?Thunk_(.*)|__(.+)_(?:veneer|from_thumb|from_arm)"
 )
+# Holds one load or store that the linker took out of a function, and jumps back.
+_ERRATUM_PATCH = b"__CortexA53843419_"
 
 
 class Name(NamedTuple):
@@ -41,7 +43,14 @@ class Function:
         return all(symbol.startswith(outlined.PREFIX) for symbol in self.symbols)
 
     @property
+    def is_patch(self) -> bool:
+        return self.symbols[0].startswith(_ERRATUM_PATCH)
+
+    @property
     def thunk_for(self) -> bytes | None:
+        """None unless the linker made this function."""
+        if self.is_patch:
+            return b""
         match = _THUNK.fullmatch(self.symbols[0])
         return (match[1] or match[2] or b"") if match else None
 

@@ -18,10 +18,11 @@ from typing import Any, NamedTuple
     TOUCH,  # register, offset: memory that is used, perhaps below the stack pointer
     PERHAPS,  # What follows happens only if the next BRANCH is taken.
     CALL,  # value or None, offset
+    CALL_PIECE,  # value or None, offset: RISC-V's call to outlined code or to __riscv_save_N
     JUMP,  # value or None, offset
     BRANCH,  # value or None, offset: a jump or return that depends on a condition
     RETURN,  # bytes of the caller's that it pops
-) = range(11)
+) = range(12)
 
 Step = tuple[Any, ...]
 Steps = tuple[Step, ...]
@@ -63,8 +64,13 @@ def _clear(value: int, mask: int) -> int:
     return _and(value, ~mask)
 
 
-def _shift(value: int, places: int) -> int:
-    return value << (places & 63)
+def _shift_right(value: int, places: int) -> int:
+    """An address on the stack is shifted only to align it, and is then shifted back."""
+    return _and(value, -1 << (places & 63)) if value > STACK // 2 else value >> (places & 63)
+
+
+def _shift_left(value: int, places: int) -> int:
+    return value if value > STACK // 2 else value << (places & 63)
 
 
 def _with_half(place: int) -> Callable[[int, int], int]:
@@ -74,18 +80,22 @@ def _with_half(place: int) -> Callable[[int, int], int]:
 _ARITHMETIC = {
     **dict.fromkeys(("add", "adds", "addw", "addi", "addiw"), operator.add),
     **dict.fromkeys(("sub", "subs", "subw"), operator.sub),
-    **dict.fromkeys(("lsl", "lsls", "slli"), _shift),
-    **dict.fromkeys(("lsr", "lsrs", "srli"), lambda value, places: value >> (places & 63)),
+    **dict.fromkeys(("lsl", "lsls", "slli"), _shift_left),
+    **dict.fromkeys(("lsr", "lsrs", "srli"), _shift_right),
     **dict.fromkeys(("and", "andi"), _and),
     "bic": _clear,
+    "rsb": lambda left, right: right - left,
+    "sh1add": lambda left, right: 2 * left + right,
+    "sh2add": lambda left, right: 4 * left + right,
+    "sh3add": lambda left, right: 8 * left + right,
 }
 
 # ARM and Thumb
 
 _CONDITIONS = "eq|ne|cs|hs|cc|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le"
 _ARM_NAME = re.compile(
-    r"(bl?x?|cbn?z|tb[bh]|v?push|v?pop|stmdb|ldm|ldrd?|strd?|addw?|subw?|mov[wt]?|bic|bfc|ls[lr])"
-    rf"s?({_CONDITIONS})?(?:\.[wn])?"
+    r"(bl?x?|cbn?z|tb[bh]|v?push|v?pop|stmdb|ldm(?:ib|d[ab])?|ldrd?|strd?|addw?|subw?|rsb|mov[wt]?"
+    rf"|bic|bfc|ls[lr])(?:(?<!^bl)s)?({_CONDITIONS})?(?:\.[wn])?"
 )
 _ARM_WRITES_NOTHING = ("st", "cm", "tst", "teq", "it", "v", "nop", "pl", ".", "<")
 _WRITE_BACK = re.compile(r"\[sp(?:, (#[^\]]+)\]!|\], (#.+))")
@@ -124,7 +134,7 @@ def _arm(mnemonic: str, rest: str) -> Steps:
 
 def _arm_data(name: str, operands: str, words: list[str], comment: str) -> Steps:
     first = words[0]
-    if name in ("push", "pop", "vpush", "vpop", "stmdb", "ldm"):
+    if name in ("push", "pop", "vpush", "vpop", "stmdb") or name.startswith("ldm"):
         listed = operands.partition("{")[2].partition("}")[0].split(", ")
         size = sum(8 if register[:1] == "d" else 4 for register in listed)
         stores = name in ("push", "vpush", "stmdb")
@@ -214,12 +224,13 @@ _RISC_V_PLACE = re.compile(r"(?:(-?\w+)\()?(\w+)\)?")
 def _risc_v(name: str, rest: str) -> Steps:
     words = rest.partition(" <")[0].split(", ")
     first = words[0]
+    call = CALL_PIECE if first == "t0" and len(words) > 1 else CALL
     if name in ("j", "jal"):
-        return ((JUMP if name == "j" else CALL, _target(rest), 0),)
+        return ((JUMP if name == "j" else call, _target(rest), 0),)
     if name in ("jr", "jalr") and (match := _RISC_V_PLACE.fullmatch(words[-1])):
         if name == "jr" and words == ["t0"]:
             return ((RETURN, 0),)  # From outlined code.
-        return ((JUMP if name == "jr" else CALL, match[2], int(match[1] or "0", 0)),)
+        return ((JUMP if name == "jr" else call, match[2], int(match[1] or "0", 0)),)
     if _RISC_V_BRANCH.fullmatch(name):
         return ((BRANCH, _target(rest), 0),)
     if name in ("ret", "mret", "sret", "unimp"):

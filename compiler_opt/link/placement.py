@@ -35,8 +35,8 @@ class Sections:
     unplaced: frozenset[Name]
     # How many places make each call between sections, or None if the calls were not read.
     crossings: dict[Crossing, int] | None
-    # The other symbols that a crossing depends on: folded functions, and sharers of outlined code.
-    involved: dict[Crossing, frozenset[bytes]]
+    # The symbols at each end of a crossing. For outlined code, those of all that share it.
+    involved: dict[Crossing, set[frozenset[bytes]]]
 
     def section_of(self, name: Name) -> str | None:
         return self.placed[name][0] if name in self.placed else self.main * (name in self.unplaced)
@@ -70,6 +70,7 @@ def section_names(image: elf.Elf, hosted: bool) -> tuple[str, dict[int, str]]:
 
 
 def read(
+    image: elf.Elf,
     main: str,
     names: dict[int, str],
     functions: Sequence[Function],
@@ -86,13 +87,18 @@ def read(
             else:
                 size = (function.end - function.start) * function.is_sized
                 placed |= dict.fromkeys(function.names, (names[function.section], size))
+    if not functions:
+        # Without symbols, a whole section stands for its functions.
+        for index, name in names.items():
+            if name != main:
+                placed[Name(b"the code", number=index)] = (name, image.sections[index].size)
     if graph is None:
         return Sections(main, placed, frozenset(unplaced), None, {})
     counts: collections.Counter[Crossing] = collections.Counter()
-    involved: dict[Crossing, frozenset[bytes]] = {}
+    involved: dict[Crossing, set[frozenset[bytes]]] = {}
     for crossing, symbols in _crossings(names, functions, *graph):
         counts[crossing] += 1
-        involved[crossing] = involved.get(crossing, frozenset()).union(symbols)
+        involved.setdefault(crossing, set()).update(symbols)
     return Sections(main, placed, frozenset(unplaced), dict(counts), involved)
 
 
@@ -101,13 +107,14 @@ def _crossings(
     functions: Sequence[Function],
     frames: Sequence[Frame],
     nodes: Sequence[Node],
-) -> Iterator[tuple[Crossing, list[bytes]]]:
+) -> Iterator[tuple[Crossing, list[frozenset[bytes]]]]:
     # A change to any function that shares outlined code can be why it was outlined.
     sharers: dict[int, list[bytes]] = collections.defaultdict(list)
     for frame, node in zip(frames, nodes, strict=True):
         for index in frame.outlined:
             if functions[index].is_outlined:
                 sharers[index] += node.symbols
+    shared = {index: frozenset(symbols) for index, symbols in sharers.items()}
     for function, frame, node in zip(functions, frames, nodes, strict=True):
         here = names.get(function.section)
         for index in [*(to for to, _ in node.calls), *frame.outlined]:
@@ -115,6 +122,6 @@ def _crossings(
             there = names.get(callee.section)
             if here and there and here != there:
                 name = OUTLINED if callee.is_outlined else callee.names[0]
-                others = sharers[index] if callee.is_outlined else callee.symbols
+                symbols = [frozenset(node.symbols), shared.get(index) or frozenset(callee.symbols)]
                 for caller in node.names:
-                    yield Crossing(caller, here, name, there), [*node.symbols, *others]
+                    yield Crossing(caller, here, name, there), symbols

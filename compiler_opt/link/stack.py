@@ -1,6 +1,8 @@
 """The worst stack depth along direct calls, and where it grew between two builds."""
 
+import collections
 import heapq
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,6 +12,7 @@ from compiler_opt.link.functions import Name
 
 # An entry point may always grow by this much.
 ALLOWED_BYTES = 16
+_NUMBERED = re.compile(rb"(.+)\.(\d+)")
 
 
 class Depth(NamedTuple):
@@ -105,11 +108,33 @@ class Entry(NamedTuple):
 def entries(plain: Stack, changed: Stack) -> list[Entry]:
     """The functions that both builds have and that are an entry point in either."""
     found: dict[tuple[int, int], Name] = {}
+    old, new = _numbered_entries(plain), _numbered_entries(changed)
+    renamed: dict[Name, Name] = {}
+    for family in old.keys() | new.keys():
+        if len(old[family]) == len(new[family]):
+            renamed |= zip(old[family], new[family], strict=True)
+    taken = set(renamed.values())
     for name, before in plain.index.items():
-        after = changed.index.get(name)
+        if name in taken and name not in renamed:
+            continue
+        after = changed.index.get(renamed.get(name, name))
         if after is not None and (plain.nodes[before].is_entry or changed.nodes[after].is_entry):
             found.setdefault((before, after), name)
     return [Entry(name, *pair) for pair, name in found.items()]
+
+
+def _numbered_entries(stack: Stack) -> dict[Name, list[Name]]:
+    """Full LTO renames static namesakes to `NAME.N`. Their order is stable, but N is not."""
+    numbered = []
+    for name, index in stack.index.items():
+        if name.file and stack.nodes[index].is_entry:
+            match = _NUMBERED.fullmatch(name.symbol)
+            base, number = (match[1], int(match[2])) if match else (name.symbol, -1)
+            numbered.append((number, name._replace(symbol=base), name))
+    families = collections.defaultdict(list)
+    for _, family, name in sorted(numbered):
+        families[family].append(name)
+    return families
 
 
 def limit(before: int, growth: float) -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from compiler_opt.clang import response_file
 from compiler_opt.clang.toolchain import Toolchain
-from compiler_opt.link import elf
+from compiler_opt.link import elf, outlined
 from compiler_opt.link.formats import Format
 from compiler_opt.link.image import module_id, symbol_id
 from compiler_opt.process.cancellation import CancellationManager
@@ -53,6 +53,8 @@ class Reader:
         self._toolchain = toolchain
         self._wanted: dict[bytes, Need] = {}
         self._users: dict[bytes, set[int]] = collections.defaultdict(set)
+        self._modules: dict[bytes, set[int]] = collections.defaultdict(set)
+        self._is_stripped = False
         self._in_objects: set[bytes] = set()
         self._in_images: set[bytes] = set()
         self._unbound: dict[bytes, Need] = {}
@@ -70,6 +72,7 @@ class Reader:
                 self._add_other_object(symbols, name)
 
     def add_elf_image(self, image: elf.Elf, symbols: Sequence[elf.Symbol]) -> None:
+        self._is_stripped |= not symbols
         dynamic = image.symbols(elf.DYNSYM)
         # Clang gives a reference no type. The linker copies one from the library that defines it.
         bound = {each.name for each in dynamic if each.type in (elf.FUNC, elf.OBJECT, elf.IFUNC)}
@@ -96,7 +99,9 @@ class Reader:
         needs = {name: self._wanted[name] for name in outside - self._in_images}
         for name, need in self._unbound.items():
             needs[name] = max(need, needs.get(name, need))
-        users = {name: frozenset(self._users.get(name, ())) for name in needs}
+        # Where the image has no symbols, the search knows only whole modules.
+        modules = self._modules if self._is_stripped else {}
+        users = {name: frozenset(self._users[name]).union(modules.get(name, ())) for name in needs}
         return Undefined(needs, users, frozenset(outside & self._in_images))
 
     def _want(self, name: bytes, weak: bool) -> None:
@@ -106,7 +111,7 @@ class Reader:
     def _add_elf_object(self, file: elf.Elf, module: str) -> None:
         symbols = file.symbols()
         wanted: dict[int, bytes] = {}
-        functions: dict[int, list[tuple[int, int, int]]] = collections.defaultdict(list)
+        functions: dict[int, list[tuple[int, int, bytes]]] = collections.defaultdict(list)
         for index, symbol in enumerate(symbols):
             name = symbol.name.partition(b"@")[0]
             if symbol.section == elf.UNDEFINED:
@@ -118,16 +123,19 @@ class Reader:
                 self._in_objects.add(name)
             if symbol.type == elf.FUNC:
                 start = file.code_address(symbol.value)
-                functions[symbol.section].append((start, symbol.size, symbol_id(symbol.name)))
+                functions[symbol.section].append((start, symbol.size, symbol.name))
         for each in functions.values():
             each.sort()
+        users: dict[bytes, set[bytes]] = {name: set() for name in wanted.values()}
         for section, offset, index in file.relocations():
             if index in wanted:
-                self._users[wanted[index]].update(_around(functions.get(section, []), offset))
-        # Where the image has no symbols, the search knows only whole modules.
-        whole = module_id(module)
-        for name in wanted.values():
-            self._users[name].add(whole)
+                users[wanted[index]].update(_around(functions.get(section, []), offset))
+        ids = {name: symbol_id(name) for each in functions.values() for _, _, name in each}
+        for name, found in users.items():
+            # Any function may call outlined code, and a static call leaves no relocation.
+            is_outlined = any(user.startswith(outlined.PREFIX) for user in found)
+            self._users[name].update(ids.values() if is_outlined else map(ids.__getitem__, found))
+            self._modules[name].add(module_id(module))
 
     def _add_other_object(self, symbols: list[tuple[bytes, bytes]], module: str) -> None:
         """Without reading relocations, any function of the object may be the user."""
@@ -150,8 +158,8 @@ class Reader:
         return found
 
 
-def _around(functions: list[tuple[int, int, int]], offset: int) -> Iterator[int]:
-    """The ids of the function that holds `offset`, and of its aliases."""
+def _around(functions: list[tuple[int, int, bytes]], offset: int) -> Iterator[bytes]:
+    """The function that holds `offset`, and its aliases."""
     index = bisect.bisect_left(functions, (offset + 1,)) - 1
     while index >= 0 and offset < functions[index][0] + functions[index][1]:
         yield functions[index][2]

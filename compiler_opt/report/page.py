@@ -13,6 +13,7 @@ from compiler_opt.report import breakdown
 _ROWS_EACH_WAY = 10
 _FAILURES = 50
 _ROWS = 50
+_PROGRAMS_WITH_MEMORY = 10
 _CURVE_POINTS = 500
 
 
@@ -33,6 +34,7 @@ def render(report: dict[str, Any]) -> bytes:
         {**program, **{f"{s}_bytes": program[s]["linked_bytes"] for s in ("baseline", "policy")}}
         for program in report["programs"]
     ]
+    with_memory = [program for program in programs if program.get("memory")]
     text = environment.get_template("page.html.jinja").render(
         report=report,
         programs=programs,
@@ -43,6 +45,11 @@ def render(report: dict[str, Any]) -> bytes:
         outcomes=collections.Counter(module["outcome"] for module in modules).most_common(),
         failures=failed[:_FAILURES],
         failure_count=len(failed),
+        recommended=report.get("recommended", True) and not report.get("problems"),
+        problems=report.get("problems", [])[:_FAILURES],
+        left_alone=report.get("left_alone", [])[:_ROWS],
+        with_memory=len(with_memory),
+        shown_memory=list(map(_memory, with_memory[:_PROGRAMS_WITH_MEMORY])),
         curve=_curve(report["history"]) if report["history"] else None,
     )
     # File names need not be UTF-8.
@@ -54,6 +61,17 @@ def _most_changed(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     if len(rows) <= _ROWS:
         return rows
     return sorted(rows, key=lambda row: -abs(breakdown.growth(row)))[:_ROWS]
+
+
+def _memory(program: dict[str, Any]) -> dict[str, Any]:
+    """The program with the rows of its two tables. The deepest entry point leads the second."""
+    memory = program["memory"]
+    totals = {"Flash": memory["flash"], "RAM": memory["ram"]}
+    return {
+        **program,
+        "totals": [{"name": name, **pair} for name, pair in totals.items() if pair],
+        "stack": memory["stack"][: 2 * _ROWS_EACH_WAY],
+    }
 
 
 def _signed(value: float, form: str = ",") -> str:
