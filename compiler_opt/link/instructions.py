@@ -287,10 +287,10 @@ def _x86(word: int) -> Callable[[str, str], Steps]:
         steps: list[Step] = []
         if place := _X86_PLACE.search(operands):
             offset = int(place[2] + place[3], 0) if place[2] else 0
-            if offset < 0 and place[1] in ("sp", "bp") and name != "lea":
+            if offset < 0 and place[1] in ("sp", "bp"):
                 steps.append((TOUCH, place[1], offset))  # The red zone.
             if name == "lea" and place[0].count(" ") <= 2 and (place[2] or " " not in place[0]):
-                return (_add(first, place[1], offset),)
+                return (*steps, _add(first, place[1], offset))
         if name in ("mov", "movabs") and isinstance(last, int):
             steps.append((ADDRESS, "" if "[" in first else first, last))
         elif "[" in first or name in ("cmp", "test"):

@@ -31,15 +31,18 @@ class Sections:
     main: str
     # The section and size of each function outside the main section.
     placed: dict[Name, tuple[str, int]]
-    # The other functions. Empty if the image has one code section.
-    unplaced: frozenset[Name]
+    # The other functions, or None if the image has only the main section.
+    unplaced: frozenset[Name] | None
     # How many places make each call between sections, or None if the calls were not read.
     crossings: dict[Crossing, int] | None
     # The symbols at each end of a crossing. For outlined code, those of all that share it.
     involved: dict[Crossing, set[frozenset[bytes]]]
 
     def section_of(self, name: Name) -> str | None:
-        return self.placed[name][0] if name in self.placed else self.main * (name in self.unplaced)
+        """None if the image has no such function. With one section, it is taken to have all."""
+        if name in self.placed:
+            return self.placed[name][0]
+        return self.main if self.unplaced is None or name in self.unplaced else None
 
 
 def section_names(image: elf.Elf, hosted: bool) -> tuple[str, dict[int, str]]:
@@ -79,7 +82,7 @@ def read(
     placed: dict[Name, tuple[str, int]] = {}
     unplaced: set[Name] = set()
     if len(set(names.values())) <= 1:
-        return Sections(main, placed, frozenset(), {}, {})
+        return Sections(main, placed, None, {}, {})
     for function in functions:
         if function.section in names and not function.is_outlined and function.thunk_for is None:
             if names[function.section] == main:
