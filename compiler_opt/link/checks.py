@@ -95,11 +95,8 @@ def inspect(
             [size] = sizes.measure(manager, toolchain, [path])
             found.append(Image(path.name, size.total, unreadable="the image is not ELF"))
             continue
-        image = elf.Elf(path.read_bytes())
-        table = image.symbols()
-        symbols.add_elf_image(image, table)
         hosted = standard_link or not bare_metal
-        read, ids = _read(manager, toolchain, path, image, table, hosted, bare_metal or with_stack)
+        read, ids = _read(manager, toolchain, path, symbols, hosted, bare_metal or with_stack)
         found.append(read)
         placed |= ids
     result = symbols.result()
@@ -134,12 +131,14 @@ def _read(
     manager: CancellationManager,
     toolchain: Toolchain,
     path: Path,
-    image: elf.Elf,
-    table: Sequence[elf.Symbol],
+    symbols: undefined.Reader,
     hosted: bool,
     with_stack: bool,
 ) -> tuple[Image, frozenset[int]]:
-    """The image, and the ids of its functions outside the main section."""
+    """The image, and the ids of its functions outside the main section. Adds it to `symbols`."""
+    image = elf.Elf(path.read_bytes())
+    table = image.symbols()
+    symbols.add_elf_image(image, table)
     main, names = placement.section_names(image, hosted)
     unreadable = ""
     if image.machine not in ARCHITECTURES:
@@ -152,7 +151,10 @@ def _read(
     code = functions.read(image, table) if wanted else []
     graph = None
     if wanted and not unreadable:
-        read = frames.read(manager, toolchain, path, image, code)
+        for function in code:
+            function.ends_in_undefined = symbols.ends_in_undefined(function)
+        has_undefined = any(each.name and each.section == elf.UNDEFINED for each in table)
+        read = frames.read(manager, toolchain, path, image, code, has_undefined)
         graph = read, call_graph.build(image, code, read)
     sections = placement.read(image, main, names, code, graph)
     depths = stack.Stack(graph[1]) if graph and with_stack else None

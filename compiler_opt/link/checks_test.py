@@ -163,7 +163,8 @@ def test_ram_code_that_calls_outlined_code_in_flash(builder):
     [(CORTEX_M4, "-s", "strips"), ("--target=msp430", "", "instructions of MSP430")],
 )
 def test_placed_code_that_cannot_be_read_must_keep_its_size(builder, flags, link, reason):
-    called, inlined = builder.both(RAM_CODE, flags, link, script("*(.ramfunc)", ram=0x200))
+    source = RAM_CODE.replace("& k);", "& k) *(volatile int *)66 = k * 5;")
+    called, inlined = builder.both(source, flags, link, script("*(.ramfunc)", ram=0x200))
     [text] = texts(inlined, called)
     assert text.endswith(" in .ram changes")
     assert reason in called.unchecked[0] and called.images[0].depths is None

@@ -6,7 +6,9 @@ from elftools.elf.elffile import ELFFile
 from compiler_opt.link import elf
 from compiler_opt.testing.images import Builder
 
-SOURCE = "int g(int), n = 1; static KEPT int h(int x) { return g(x) + n; } int f(int x) { return h(x) + g(n); }"
+SOURCE = """int g(int), n = 1;
+static KEPT int h(int x) { return g(x) + n; }
+int f(int x) { return h(x) + g(n); }"""
 
 
 @pytest.mark.parametrize("machine", ["x86_64", "armv7", "powerpc", "aarch64_be", "mips64el"])

@@ -69,9 +69,10 @@ def read(
     path: Path,
     image: elf.Elf,
     functions: Sequence[Function],
+    has_undefined: bool,
 ) -> list[Frame]:
     """A frame for each function. The image's machine must be one of `ARCHITECTURES`."""
-    code = _Code(image, functions, _disassemble(manager, toolchain, path, image))
+    code = _Code(image, functions, _disassemble(manager, toolchain, path, image), has_undefined)
     return [_Walk(code, index).run() for index in range(len(functions))]
 
 
@@ -116,13 +117,18 @@ class _Code:
     """What the walks through all functions share."""
 
     def __init__(
-        self, image: elf.Elf, functions: Sequence[Function], listings: dict[int, _Listing]
+        self,
+        image: elf.Elf,
+        functions: Sequence[Function],
+        listings: dict[int, _Listing],
+        has_undefined: bool,
     ) -> None:
         self.image = image
         self.functions = functions
         self.listings = listings
         self.architecture = ARCHITECTURES[image.machine]
         self.return_bytes = image.word_bytes * self.architecture.pushes_return
+        self.has_undefined = has_undefined
         self.starts = {function.start: index for index, function in enumerate(functions)}
         self.outlined = {index for index, each in enumerate(functions) if each.is_outlined}
         self.patches = {each.start for each in functions if each.is_patch}
@@ -173,7 +179,8 @@ class _Walk:
         self._mask = (1 << 8 * code.image.word_bytes) - 1
         self._lowest = STACK
         self._called_by_register: set[int] = set()
-        self._running: set[int] = {index}
+        # The function, and the outlined code that it is in.
+        self._running = [index]
         self._visited = bytearray(len(self._listing.steps) + 1)
         self._labels = {
             bisect.bisect_left(self._listing.addresses, step[1])
@@ -238,7 +245,11 @@ class _Walk:
                     continue
                 if target is None:
                     # After an epilogue it is a tail call through a pointer.
-                    if kind == JUMP and registers["sp"] <= at_last_branch:
+                    if (
+                        kind == JUMP
+                        and not isinstance(step[1], int)
+                        and registers["sp"] <= at_last_branch
+                    ):
                         self._tables[position - 1] = registers
                 elif self._is_inside(target):
                     self._pending.append((bisect.bisect_left(addresses, target), dict(registers)))
@@ -303,7 +314,7 @@ class _Walk:
     def _run_outlined(self, index: int, registers: _Registers, pushed: int) -> None:
         """Outlined code has no branches, but may hold a part of the prologue or epilogue."""
         listing = self._code.span(index)
-        self._running.add(index)
+        self._running.append(index)
         self._set("sp", registers["sp"] - pushed, registers)
         for address, step in zip(listing.addresses, listing.steps, strict=True):
             if step[0] < PERHAPS:
@@ -317,15 +328,12 @@ class _Walk:
                         del registers[register]
                 break
         registers["sp"] += pushed
-        self._running.remove(index)
+        self._running.pop()
 
     def _target(self, step: Step, address: int, registers: _Registers) -> int | None:
         _, target, offset = step
-        if self._code.image.machine == "EM_RISCV" and step[0] in (CALL, CALL_PIECE):
-            # lld points a call to an undefined function at the call itself.
-            is_far = isinstance(target, str) and registers.get(target, 0) + offset == address - 4
-            if target == address or is_far:
-                return None
+        if step[0] != BRANCH and self._is_undefined(step, address, registers):
+            return None
         if isinstance(target, str):
             if (value := registers.get(target)) is None:
                 return None
@@ -335,6 +343,20 @@ class _Walk:
                 return None
             self._called_by_register.add(self._code.starts[target])
         return target
+
+    def _is_undefined(self, step: Step, address: int, registers: _Registers) -> bool:
+        """lld points a call to an undefined function at itself or, on ARM, at what follows it."""
+        kind, target, offset = step
+        if self._code.image.machine == "EM_RISCV" and kind != JUMP:
+            is_far = isinstance(target, str) and registers.get(target, 0) + offset == address - 4
+            return is_far or target == address
+        if self._code.image.machine in ("EM_ARM", "EM_AARCH64") and target == address + 4:
+            function = self._code.functions[self._running[-1]]
+            if target == function.end:
+                return function.ends_in_undefined
+            # A jump with no frame is a tail call. If not, its target is walked as unreached code.
+            return kind == CALL or (self._code.has_undefined and registers["sp"] == STACK)
+        return False
 
     def _is_inside(self, target: object) -> bool:
         return isinstance(target, int) and self._function.start <= target < self._function.end

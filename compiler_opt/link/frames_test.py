@@ -117,7 +117,7 @@ def test_risc_v_routines_that_make_the_frame(builder):
         "a.c": "KEPT int g(int x) { USE(x); return *(volatile int *)64; }"
         "int f(int a, int b, int c, int d, int e) { return g(a) * g(b) * g(c) * g(d) * g(e) * a; }",
         "save.S": "".join(
-            f".globl __riscv_{way}_{n}\n.type __riscv_{way}_{n}, @function\n__riscv_{way}_{n}: ret\n"
+            f".globl __riscv_{way}_{n}\n__riscv_{way}_{n}: ret\n"
             for way in ("save", "restore")
             for n in range(13)
         ),
@@ -135,3 +135,11 @@ def test_start_up_code_in_assembly(builder):
     depths = builder.inspect(sources, CORTEX_M4).images[0].depths
     start, main = (depths.depth(depths.index[Name(name)]) for name in (b"_start", b"main"))
     assert start == (16 + main.bytes, None, False) and main.bytes >= 64
+
+
+@pytest.mark.parametrize("target", ["thumb2", "a32", "aarch64", "riscv32"])
+def test_a_tail_call_to_the_next_function_or_to_an_undefined_one(builder, target):
+    source = """void nobody(void); KEPT void deep(void);
+      void lost(void) { nobody(); } void real(void) { deep(); } void deep(void) { FRAME(200); }"""
+    inspection = builder.inspect(source, TARGETS[target], LENIENT)
+    assert (calls(inspection, "lost"), calls(inspection, "real")) == ([], [("deep", 0)])

@@ -37,6 +37,8 @@ class Function:
     is_sized: bool
     names: list[Name] = dataclasses.field(default_factory=list)
     symbols: list[bytes] = dataclasses.field(default_factory=list)
+    # On ARM, lld points a tail call to an undefined symbol at the next function.
+    ends_in_undefined: bool = False
 
     @property
     def is_outlined(self) -> bool:

@@ -12,10 +12,12 @@ from compiler_opt.clang import response_file
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.link import elf, outlined
 from compiler_opt.link.formats import Format
+from compiler_opt.link.functions import Function
 from compiler_opt.link.image import module_id, symbol_id
 from compiler_opt.process.cancellation import CancellationManager
 
 _BITCODE = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
+_BRANCH_BYTES = 4
 _LISTED = re.compile(rb"^(\d+): +(?:[0-9a-f]+ )?(\S) (.+)$", re.MULTILINE)
 
 
@@ -55,6 +57,8 @@ class Reader:
         self._users: dict[bytes, set[int]] = collections.defaultdict(set)
         self._modules: dict[bytes, set[int]] = collections.defaultdict(set)
         self._is_stripped = False
+        # What the last instruction of a function refers to, by source file, function and size.
+        self._last: dict[tuple[bytes, bytes, int], bytes] = {}
         self._in_objects: set[bytes] = set()
         self._in_images: set[bytes] = set()
         self._unbound: dict[bytes, Need] = {}
@@ -94,6 +98,12 @@ class Reader:
             table = self._manager.run([self._toolchain.llvm_nm, "-m", "--undefined-only", image])
             self._in_images.update(re.findall(rb"external (\S+) \(from ", table))
 
+    def ends_in_undefined(self, function: Function) -> bool:
+        """Whether a function of the images ends with a tail call to an undefined symbol."""
+        size = function.end - function.start
+        last = (self._last.get((name.file, name.symbol, size)) for name in function.names)
+        return any(symbol in self._unbound for symbol in last)
+
     def result(self) -> Undefined:
         outside = self._wanted.keys() - self._in_objects
         needs = {name: self._wanted[name] for name in outside - self._in_images}
@@ -126,10 +136,14 @@ class Reader:
                 functions[symbol.section].append((start, symbol.size, symbol.name))
         for each in functions.values():
             each.sort()
+        source = next((symbol.name for symbol in symbols if symbol.type == elf.FILE), b"")
         users: dict[bytes, set[bytes]] = {name: set() for name in wanted.values()}
         for section, offset, index in file.relocations():
             if index in wanted:
-                users[wanted[index]].update(_around(functions.get(section, []), offset))
+                for start, size, name in _around(functions.get(section, []), offset):
+                    users[wanted[index]].add(name)
+                    if offset == start + size - _BRANCH_BYTES:
+                        self._last[source, name, size] = self._last[b"", name, size] = wanted[index]
         ids = {name: symbol_id(name) for each in functions.values() for _, _, name in each}
         for name, found in users.items():
             # Any function may call outlined code, and a static call leaves no relocation.
@@ -158,9 +172,11 @@ class Reader:
         return found
 
 
-def _around(functions: list[tuple[int, int, bytes]], offset: int) -> Iterator[bytes]:
+def _around(
+    functions: list[tuple[int, int, bytes]], offset: int
+) -> Iterator[tuple[int, int, bytes]]:
     """The function that holds `offset`, and its aliases."""
     index = bisect.bisect_left(functions, (offset + 1,)) - 1
     while index >= 0 and offset < functions[index][0] + functions[index][1]:
-        yield functions[index][2]
+        yield functions[index]
         index -= 1
