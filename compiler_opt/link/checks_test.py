@@ -163,7 +163,7 @@ def test_ram_code_that_calls_outlined_code_in_flash(builder):
     [(CORTEX_M4, "-s", "strips"), ("--target=msp430", "", "instructions of MSP430")],
 )
 def test_placed_code_that_cannot_be_read_must_keep_its_size(builder, flags, link, reason):
-    source = RAM_CODE.replace("& k);", "& k) *(volatile int *)66 = k * 5;")
+    source = RAM_CODE.replace("& k);", "& k) *(volatile int *)66 = k;")
     called, inlined = builder.both(source, flags, link, script("*(.ramfunc)", ram=0x200))
     [text] = texts(inlined, called)
     assert text.endswith(" in .ram changes")

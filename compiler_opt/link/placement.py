@@ -12,8 +12,9 @@ from compiler_opt.link.frames import Frame
 from compiler_opt.link.functions import Function, Name
 
 _STUBS = re.compile(r"\.i?plt(\..*)?|\.glink|\.MIPS\.stubs")
+# A static glibc brings the last one.
 _CHOSEN_BY_COMPILER = re.compile(
-    r"\.(init|fini|l?text(\.(startup|exit|hot|unlikely|split|unknown))?)"
+    r"\.(init|fini|l?text(\.(startup|exit|hot|unlikely|split|unknown))?)|__libc_\w*freeres_fn"
 )
 # Outlined functions are numbered anew in each build.
 OUTLINED = Name(b"outlined code")
