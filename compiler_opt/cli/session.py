@@ -1,6 +1,5 @@
 """The flags and the set-up that all compiling commands share."""
 
-import concurrent.futures
 import contextlib
 import dataclasses
 import math
@@ -150,11 +149,5 @@ def compiling(
     with CancellationManager() as manager:
         manager.follow_job_control()
         found = check_clang(manager, chosen.tools, data, terminal)
-        try:
-            with _pool(options, manager, found, terminal) as pool:
-                yield pool, data
-        except concurrent.futures.BrokenExecutor as error:
-            raise UserError(
-                f"{error}, perhaps for lack of memory.\n"
-                "  Repeat the command to resume, with a lower --num_workers if it happens again."
-            ) from None
+        with _pool(options, manager, found, terminal) as pool:
+            yield pool, data

@@ -94,11 +94,15 @@ def test_a_stopped_run_leaves_nothing_behind_and_resumes(corpus_dir, tmp_path, f
         tree, worker = eventually(while_compiling)
         if fault == "ctrl-c":
             os.killpg(trainer.pid, signal.SIGINT)
+        elif fault == "kill":
+            trainer.kill()
         else:
-            os.kill(trainer.pid if fault == "kill" else worker.pid, signal.SIGKILL)
+            worker.kill()
+            assert any("Its job runs again" in line for line in trainer.stderr)
+            trainer.terminate()
         messages = trainer.communicate(timeout=60)[1]
     assert "Traceback" not in messages
-    assert trainer.returncode == {"ctrl-c": 130, "kill": -9, "worker": 1}[fault]
+    assert trainer.returncode == {"ctrl-c": 130, "kill": -9, "worker": 130}[fault]
     eventually(lambda: all(map(ended, tree)) and not list(scratch.glob("compiler-opt-*")))
     directory.load(root / "saved_policy")
     again = commands.succeed(

@@ -22,16 +22,20 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import threadpoolctl
 
 from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager, Cancelled
 from compiler_opt.process.memory import return_freed_memory
-from compiler_opt.rollout.runner import CompilationRunner, Debugging
+from compiler_opt.rollout.runner import CompilationRunner, Compiled, Debugging, Decisions, Outcome
 
 T = TypeVar("T")
 
 _WATCH_SECONDS = 0.1
+# A job that was on this many killed processes is taken for the cause.
+_ATTEMPTS = 3
 
 
 def make_room_for_clang() -> None:
@@ -66,6 +70,7 @@ def _serve(
         manager.follow_job_control()
         threading.Thread(target=follow_parent, daemon=True).start()
         runner = CompilationRunner(manager, toolchain, debugging)
+        line.send(None)  # From here on, a death may be a job's doing.
         while lifeline not in wait([line, lifeline]):
             line.send(_outcome(runner, line.recv_bytes()))
 
@@ -82,7 +87,9 @@ def _outcome(runner: CompilationRunner, call: bytes) -> tuple[Any, Any]:
 class Crew:
     """Starts up to `size` processes, as they are needed. A thread here waits for each.
 
-    Once one of them is killed, all unfinished work raises `BrokenExecutor`.
+    A process that is killed is replaced, and its job runs again. Its `CancellationManager` ends
+    the clang and removes the scratch folder that it leaves. A job that keeps killing its process
+    raises `UserError`, or if it is a compile, gives that module's failure.
     """
 
     def __init__(
@@ -93,6 +100,7 @@ class Crew:
         timeout: float,
         debugging: Debugging | None = None,
     ) -> None:
+        self._features = len(toolchain.features)
         self._pause_file = scratch / f"paused-{uuid.uuid4().hex}"
         self._far_end, self._lifeline = multiprocessing.Pipe(duplex=False)
         # A process may start while ours is shut off, as it is when TensorFlow loads.
@@ -100,7 +108,7 @@ class Crew:
         self._setup = (toolchain, timeout, debugging, self._pause_file, self._far_end, self._stderr)
         self._members: dict[threading.Thread, tuple[BaseProcess, Connection]] = {}
         self._lock = threading.Lock()
-        self._ending: Callable[[], Exception] | None = None
+        self._closed = False
         # A new process must not see Ctrl-C before it can ignore it. Starting the tracker along
         # with it would unblock the signal again.
         resource_tracker.ensure_running()
@@ -121,7 +129,9 @@ class Crew:
             self._pause_file.unlink(missing_ok=True)
 
     def close(self) -> None:
-        self._end(Cancelled)
+        with self._lock:
+            self._closed = True
+            self._lifeline.close()  # This ends the compiles.
         self._threads.shutdown(cancel_futures=True)
         for process, line in self._members.values():
             line.close()
@@ -129,35 +139,66 @@ class Crew:
         self._far_end.close()
         self._stderr.close()
 
-    def _call(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    def _call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         # One thread at a time, since pickling a `Filed` value writes its file.
         with self._lock:
-            if self._ending:
-                raise self._ending()
-            line, call = self._own_line(), pickle.dumps((function, arguments))
-        try:
-            line.send_bytes(call)
-            result, error = line.recv()
-        except (EOFError, OSError):
-            self._end(lambda: concurrent.futures.BrokenExecutor("a worker process was killed"))
-        if self._ending:
-            raise self._ending()
-        if error:
-            raise error
-        return result
+            call = pickle.dumps((function, arguments))
+        for attempt in range(1, _ATTEMPTS + 1):
+            started = False
+            try:
+                line = self._own_line()
+                started = True
+                line.send_bytes(call)
+                result, error = line.recv()
+            except (EOFError, OSError):
+                if threading.current_thread() not in self._members:
+                    raise  # No process could be made, as when descriptors run out.
+                cause = self._remove_own_process()
+                if attempt < _ATTEMPTS:
+                    warning = f"warning: a worker process {cause}. Its job runs again.\n"
+                    os.write(self._stderr.fileno(), warning.encode())
+                continue
+            if self._closed:
+                raise Cancelled
+            if error:
+                raise error
+            return result
+        when = "ran this job" if started else "started"
+        problem = (
+            f"{_ATTEMPTS} worker processes in a row ended while they {when}. The last one {cause}."
+            "\n  If memory ran out, repeat the command with fewer workers."
+        )
+        if started and function is CompilationRunner.compile:
+            nothing = Decisions(np.zeros((0, self._features), np.int32))
+            return Compiled(arguments[0].module, Outcome.FAILED, nothing, problem=problem)
+        raise UserError(problem)
 
     def _own_line(self) -> Connection:
-        if (thread := threading.current_thread()) not in self._members:
+        """Starts this thread's process if it has none, and waits until that is ready."""
+        thread = threading.current_thread()
+        with self._lock:
+            if self._closed:
+                raise Cancelled
+            if thread in self._members:
+                return self._members[thread][1]
             ours, theirs = multiprocessing.Pipe()
             with theirs:
                 context = multiprocessing.get_context("spawn")
                 process = context.Process(target=_serve, args=(theirs, *self._setup))
                 process.start()
             self._members[thread] = process, ours
-        return self._members[thread][1]
+        ours.recv()
+        return ours
 
-    def _end(self, cause: Callable[[], Exception]) -> None:
-        """Ends the compiles. Whoever waits for one gets `cause`."""
+    def _remove_own_process(self) -> str:
+        """Waits for the process whose line has closed, and says how it ended."""
+        process, line = self._members.pop(threading.current_thread())
+        line.close()
+        wait([process.sentinel])
+        # Starting a process also collects those that ended, which would race for the status.
         with self._lock:
-            self._ending = self._ending or cause
-            self._lifeline.close()
+            process.join()
+        if self._closed:
+            raise Cancelled
+        status = process.exitcode or 0
+        return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"

@@ -1,14 +1,15 @@
-import concurrent.futures
 import contextlib
 import os
 import signal
 import threading
 
+import psutil
 import pytest
 
 from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import Cancelled
 from compiler_opt.rollout.crew import Crew
+from compiler_opt.testing.processes import ended, eventually
 
 # Far more than a pipe holds.
 LARGE = 50_000_000
@@ -44,12 +45,32 @@ def complain(_, text):
     raise UserError(text)
 
 
+def die_once(_, death, mark, payload):
+    if mark.exists():
+        return len(payload)
+    mark.touch()
+    return death()
+
+
+def pid(_):
+    return os.getpid()
+
+
 @pytest.mark.parametrize("death", [die, die_while_answering])
-def test_a_death_halfway_through_a_message_ends_all_waiting(crew, death):
-    futures = [crew.submit(each, bytes(LARGE)) for each in (sleep, death, sleep, sleep)]
-    for future in (futures[0], futures[-1], crew.submit(sleep)):
-        with pytest.raises(concurrent.futures.BrokenExecutor):
-            future.result(60)
+def test_a_job_runs_again_after_a_death_even_halfway_through_a_message(crew, tmp_path, death):
+    sleeping = crew.submit(sleep)
+    assert crew.submit(die_once, death, tmp_path / "died", bytes(LARGE)).result(60) == LARGE
+    assert not sleeping.done()
+
+
+def test_a_job_that_always_kills_its_process_is_an_error_and_the_next_one_runs(crew):
+    with pytest.raises(UserError, match=r"3 worker processes .* ran this job.* by signal 9"):
+        crew.submit(die).result(60)
+
+    idle = psutil.Process(crew.submit(pid).result(60))
+    idle.kill()
+    eventually(lambda: ended(idle))
+    assert crew.submit(pid).result(60) != idle.pid
 
 
 def test_an_error_reaches_the_caller_and_closing_ends_the_rest(crew):
