@@ -26,6 +26,7 @@ from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager, Cancelled
 from compiler_opt.rollout import outpost, parcel
+from compiler_opt.rollout.dask_versions import VersionCheck
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Compiled, Debugging, Job
 
@@ -92,6 +93,7 @@ class ClusterPool(Pool):
             )
         if not address:
             raise UserError("--scheduler is empty. Give an address, such as tcp://127.0.0.1:8786.")
+        self._versions = VersionCheck(say)
         super().__init__(manager, toolchain, 1, timeout)
         self.bytes_sent = self.bytes_received = 0
         self._address = address
@@ -100,7 +102,7 @@ class ClusterPool(Pool):
         self._setup = pickle.dumps((toolchain, outpost.banner(manager, toolchain.clang), timeout))
         self._digest = outpost.code_digest()
         self._patience = dask.utils.parse_timedelta(dask.config.get(PATIENCE_SETTING))
-        # Its logs are tracebacks about faults that are handled, and put into words, here.
+        # Its logs and warnings are about faults and versions that are put into words here.
         for library in ("distributed", "tornado", "asyncio"):
             logging.getLogger(library).setLevel(logging.CRITICAL + 1)
         warnings.filterwarnings("ignore", module="distributed")
@@ -186,12 +188,14 @@ class ClusterPool(Pool):
             )
             stack.push_async_callback(self._client.close)
             await self._patiently(self._client)
+            installed = await self._patiently(self._client.scheduler.versions())
         except Exception as error:
             raise UserError(
                 f"cannot reach a Dask scheduler at {self._address}: "
                 f"{_cause(error.__cause__ or error)}\n"
                 "  Start one as docs/cluster.md shows, or check the address and the TLS settings."
             ) from None
+        self._versions.scheduler(f"the Dask scheduler at {self._address}", installed["packages"])
 
     async def _patiently(self, answer: Awaitable[T]) -> T:
         """`wait_for`, on the clock that Ctrl-Z stops."""
@@ -275,6 +279,8 @@ class ClusterPool(Pool):
         lanes: list[asyncio.Task[None]] = []
         lease = None
         try:
+            installed = await self._result(worker, "versions", distributed.versions.get_versions)
+            self._versions.worker(worker.label, installed["packages"])
             lease = self._submit(worker, name, outpost.establish, name, self._digest, self._setup)
             if refusal := await lease:
                 self._refuse(worker, refusal)
@@ -301,16 +307,18 @@ class ClusterPool(Pool):
         self._tasks += 1
         return self._client.submit(*call, key=key, workers=[worker.address], priority=-self._tasks)
 
+    async def _result(self, worker: _Worker, kind: str, *call: Any) -> Any:
+        task = self._submit(worker, f"{kind}-{uuid.uuid4().hex}", *call)
+        try:
+            return await task
+        finally:
+            task.release()
+
     async def _pull(self, worker: _Worker, name: str, sender: parcel.Sender, spare: bool) -> None:
         async def deliver(packed: parcel.Parcel) -> bytes | None:
             content = pickle.dumps(packed)
             self.bytes_sent += len(content)
-            key = f"compile-{uuid.uuid4().hex}"
-            task = self._submit(worker, key, outpost.compile_parcel, name, content)
-            try:
-                return await task
-            finally:
-                task.release()
+            return await self._result(worker, "compile", outpost.compile_parcel, name, content)
 
         while True:
             # One that was put back is running already. The others may have been cancelled.

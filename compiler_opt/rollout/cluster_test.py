@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import dask
+import distributed
 import numpy as np
 import psutil
 import pytest
@@ -22,13 +23,14 @@ from compiler_opt.errors import UserError
 from compiler_opt.policy.protocol import Heuristic
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.rollout.cluster import PATIENCE_SETTING, ClusterPool
+from compiler_opt.rollout.dask_versions import VersionCheck
 from compiler_opt.rollout.loopback import Loopback
 from compiler_opt.rollout.outpost import CLANG_VARIABLE
 from compiler_opt.rollout.runner import Job, Outcome
 from compiler_opt.rollout.trial import FOR_CREDIT
-from compiler_opt.testing import commands
+from compiler_opt.testing import commands, copies
 from compiler_opt.testing.policies import eager
-from compiler_opt.testing.processes import ended, eventually
+from compiler_opt.testing.processes import ended, eventually, mentioning
 
 
 @pytest.fixture(scope="module")
@@ -124,6 +126,20 @@ def test_a_profile_travels_and_a_failure_names_our_files(
     assert ".cmd" in second.problem
 
 
+def test_a_workers_killed_processes_are_replaced(shared, manager, toolchain, corpus, tmp_path):
+    """Module 0 kills its process once, and module 1 every time."""
+    script = """die() { echo >> "$0.log"; kill -9 $PPID; while :; do sleep 1; done; }
+        case "$*" in */m0.cc.o.bc*) mkdir "$0.once" && die;; */m1.cc.o.bc*) die;; esac"""
+    launcher, said = copies.launcher(tmp_path / "killer", script), []
+    killing = dataclasses.replace(toolchain, launcher=(launcher,))
+    with ClusterPool(manager, killing, shared.address, 60, say=said.append) as remote:
+        results = compiled(remote, jobs(corpus))
+    assert [each.ok for each in results] == [True, False, True] and not warnings(said)
+    assert "3 worker processes in a row" in results[1].problem
+    assert (tmp_path / "killer.log").read_text() == "\n" * 4
+    eventually(lambda: not mentioning(launcher) and not scratch(shared))
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_pause_and_cancel_reach_remote_compiles(shared, gated, corpus_dir, tmp_path, ending):
     line = commands.line(
@@ -193,14 +209,20 @@ def test_unfit_workers_are_refused_by_name(cluster, manager, toolchain, corpus, 
     package = shutil.copytree(Path(compiler_opt.__file__).parent, tmp_path / "compiler_opt")
     with (package / "rollout" / "runner.py").open("a") as source:
         source.write("# Another version.\n")
+    # Both unfit workers also have another version of a package that Dask compares.
+    (other := tmp_path / "site" / "toolz-0.1.dist-info").mkdir(parents=True)
+    (other / "METADATA").write_text("Name: toolz\nVersion: 0.1\n")
     plain, said = ("--nthreads=1", "--no-nanny"), []
-    cluster.add_worker(*plain, "--name=old", environment={CLANG_VARIABLE: "clang-19"})
-    cluster.add_worker(*plain, "--name=edited", environment={"PYTHONPATH": str(tmp_path)})
+    ours = {"PYTHONPATH": f"{other.parent}:{Path(compiler_opt.__file__).parents[1]}"}
+    cluster.add_worker(*plain, "--name=old", environment={CLANG_VARIABLE: "clang-19", **ours})
+    theirs = {"PYTHONPATH": f"{other.parent}:{tmp_path}"}
+    cluster.add_worker(*plain, "--name=edited", environment=theirs)
     fit = cluster.add_worker(*plain)
     with ClusterPool(manager, toolchain, cluster.address, 60, say=said.append) as remote:
-        eventually(lambda: len(warnings(said)) == 2)
+        eventually(lambda: len(warnings(said)) == 3)
         assert remote.workers == 1 and all(each.ok for each in compiled(remote, jobs(corpus)))
-        edited, old = sorted(warnings(said))
+        edited, old = sorted(each for each in warnings(said) if "is refused" in each)
+        assert sum("another version of toolz (0.1 there, " in each for each in said) == 1
         assert "worker edited" in edited and "another version of compiler-opt" in edited
         assert "worker old" in old and "clang version 19" in old and toolchain.version in old
 
@@ -209,6 +231,18 @@ def test_unfit_workers_are_refused_by_name(cluster, manager, toolchain, corpus, 
         fit.send_signal(signal.SIGSTOP)
         with pytest.raises(UserError, match=r"(?s)no usable worker.*worker old"):
             compiled(remote, jobs(corpus))
+
+
+def test_a_scheduler_needs_a_recent_dask_and_only_the_packages_that_it_uses():
+    said = []
+    check = VersionCheck(said.append)
+    with pytest.raises(
+        UserError, match=r"S has Dask's distributed 2025\.3\.0, .* 2025\.4 or newer"
+    ):
+        check.scheduler("S", {"distributed": "2025.3.0"})
+    check.scheduler("S", {"distributed": "2025.4.0.post1", "numpy": None})
+    [warning] = said
+    assert f"of distributed (2025.4.0.post1 there, {distributed.__version__} here). If" in warning
 
 
 def test_an_unreachable_scheduler_is_an_error(corpus_dir, tmp_path, monkeypatch):
