@@ -12,6 +12,7 @@ from absl import flags
 from compiler_opt import atomic
 from compiler_opt.benchmark import (
     cluster,
+    csmith,
     evolution,
     extraction,
     lto,
@@ -30,7 +31,7 @@ from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager
 
 _TRAINING_SUITES = "references,all,module_reward,few_compiles,unseen,outside,single"
-_OTHER_SUITES = "learners,shrink,lto,targets,evolution,cluster,scale,modes,extraction"
+_OTHER_SUITES = "learners,shrink,lto,targets,evolution,cluster,scale,modes,extraction,csmith"
 
 
 def main() -> None:
@@ -47,6 +48,7 @@ def main() -> None:
     text = "For the scale suite."
     command.define(flags.DEFINE_multi_integer, "modules", scale.SIZES, text, lower_bound=1)
     command.define(flags.DEFINE_list, "commands", ",".join(scale.COMMANDS), text)
+    command.define(flags.DEFINE_integer, "programs", 300, "For the csmith suite.", lower_bound=1)
     command.path("mlgo_extract_ir", "For the extraction suite: mlgo-utils' extract_ir.")
     command.define(flags.DEFINE_string, "clang_path", None, "The compiler. Found by itself.")
     command.num_workers()
@@ -75,6 +77,7 @@ def _run(options: flags.FlagValues) -> None:
         "scale": lambda bench: scale.scale(bench, options.modules, options.commands),
         "modes": modes.modes,
         "extraction": lambda bench: extraction.extraction(bench, options.mlgo_extract_ir),
+        "csmith": lambda bench: csmith.csmith(bench, options.programs),
     }
     choices = {"suites": list(suites), "projects": list(PROJECTS)}
     choices |= {"lto_builds": list(lto.BUILDS), "targets": list(targets.TARGETS)}
