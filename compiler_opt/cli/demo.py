@@ -1,11 +1,14 @@
 """Builds the Ninja build tool, shrinks it, builds it again through the launcher, and runs it."""
 
 import dataclasses
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from absl import flags
 
+from compiler_opt import ownership
 from compiler_opt.clang import toolchain
 from compiler_opt.cli import session, shrink
 from compiler_opt.cli.command import Command
@@ -15,8 +18,10 @@ from compiler_opt.corpus.sample_project import COMPILE_FLAGS, LINK_FLAGS, NINJA
 from compiler_opt.errors import UserError
 from compiler_opt.link import sizes
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
+from compiler_opt.report import outputs as reporting
 from compiler_opt.report.build_lines import cmake_options
 from compiler_opt.rollout.watch import Budget
+from compiler_opt.tune import outputs as tuning
 
 _SHRINK_SECONDS = 150
 _BUILD_FILE = """\
@@ -39,6 +44,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _run(options: flags.FlagValues) -> None:
     output = options.output_dir.absolute()
     source, plain, shrunk = output / "source", output / "plain", output / "shrunk"
+    result = output / "result"
+    ownership.check_folder(source, _is_ninja_package)
+    for build in (plain, shrunk):
+        ownership.check_folder(build, lambda folder: _is_build_of(source, folder))
+    tuning.check_replaceable(result, trains=True)
+    reporting.check_replaceable(result)
     chosen = session.configure(options, Terminal("demo"))
     with CancellationManager() as manager:
         tools = toolchain.discover(manager, chosen.tools)
@@ -50,7 +61,7 @@ def _run(options: flags.FlagValues) -> None:
         NINJA.build(manager, plain, options.num_workers)
 
         print("2. Running compiler-opt shrink on that build", flush=True)
-        request = shrink.Request(plain, output / "result")
+        request = shrink.Request(plain, result)
         shrink.run(request, options, Budget(options.time_budget or _SHRINK_SECONDS))
 
         print("3. Building again, through compiler-opt-cc", flush=True)
@@ -63,6 +74,19 @@ def _run(options: flags.FlagValues) -> None:
         before, after = sizes.measure(manager, tools, [plain / "ninja", shrunk / "ninja"])
     print(f"\nninja (text + data): {change(before.total, after.total)}")
     print(f"Report: {request.output / 'report.html'}")
+
+
+def _is_ninja_package(folder: Path) -> bool:
+    return (folder / "src" / "ninja.cc").exists() and (folder / "debian").exists()
+
+
+def _is_build_of(source: Path, folder: Path) -> bool:
+    cache = folder / "CMakeCache.txt"
+    if not cache.is_file():
+        # All that an interrupted CMake leaves.
+        return [entry.name for entry in folder.iterdir()] == ["CMakeFiles"]
+    home = re.search(rb"^CMAKE_HOME_DIRECTORY:INTERNAL=(.*)", cache.read_bytes(), re.MULTILINE)
+    return home is not None and Path(os.fsdecode(home[1])).resolve() == source.resolve()
 
 
 def _fetch(manager: CancellationManager, source: Path) -> None:

@@ -11,6 +11,7 @@ from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.summary import print_standing
 from compiler_opt.cli.terminal import Terminal
+from compiler_opt.learn import outputs
 from compiler_opt.policy import directory
 from compiler_opt.rollout.baseline import Baseline
 from compiler_opt.rollout.watch import Budget
@@ -56,6 +57,7 @@ def _run(options: flags.FlagValues) -> None:
             session.compiling(options, chosen, options.train_corpora, terminal) as (pool, corpus),
             atomic.exclusive(root),
         ):
+            outputs.check_replaceable(root)
             baseline = Baseline(pool, corpus, Budget(_SAMPLE_SHARE * budget.remaining()), terminal)
             from compiler_opt.learn.evolver import Evolver
 

@@ -14,7 +14,7 @@ from compiler_opt.cli.terminal import Terminal
 from compiler_opt.errors import UserError
 from compiler_opt.policy import directory
 from compiler_opt.policy.exceptions import Exceptions
-from compiler_opt.report import importance_plot
+from compiler_opt.report import importance_plot, outputs
 from compiler_opt.report.importance import Importance, explain
 
 _RANKED = 10
@@ -46,6 +46,8 @@ def _plot_file(options: flags.FlagValues) -> Path | None:
         raise flags.Error(f"--plot_file={plot} must end in {', '.join(importance_plot.FORMATS)}")
     if plot and output and plot.resolve() == output.resolve():
         raise flags.Error(f"the plot would overwrite {output}. End --output_file in .json.")
+    if plot and not options.plot_file:
+        outputs.check_plot_replaceable(plot)
     return plot
 
 

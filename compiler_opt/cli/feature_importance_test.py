@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from compiler_opt.cli.feature_importance import main
 from compiler_opt.policy import directory
@@ -46,6 +47,16 @@ def test_any_tflite_policy_is_explained_by_its_decision(run, policy_dir, tmp_pat
     assert run("--model_path=plain", "--output_file=a.json", "--plot_file=b.svg") == 0
     assert set(check(tmp_path / "a.json", "decision")["outputs"]) == {0, 1}
     assert (tmp_path / "b.svg").exists() and not (tmp_path / "a.png").exists()
+
+
+def test_only_a_plot_that_is_named_replaces_the_users_own(run, capsys, tmp_path):
+    Figure().savefig("a.png")
+    mine = (tmp_path / "a.png").read_bytes()
+    assert run("--output_file=a.json") == 1
+    assert "a.png would be replaced" in capsys.readouterr().err
+    assert (tmp_path / "a.png").read_bytes() == mine and not (tmp_path / "a.json").exists()
+    assert run("--output_file=a.json", "--plot_file=a.png", "--num_examples=1") == 0
+    assert (tmp_path / "a.png").read_bytes() != mine
 
 
 def test_a_seed_repeats_a_run(run, tmp_path):

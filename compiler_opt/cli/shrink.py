@@ -23,10 +23,10 @@ from compiler_opt.corpus.extract import Settings, extract
 from compiler_opt.corpus.outcome import Outcome, summarize, tally
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.report.evaluate import Background, evaluate
-from compiler_opt.report.objects import check_replaceable
+from compiler_opt.report.outputs import check_replaceable
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.watch import Budget
-from compiler_opt.tune import plan
+from compiler_opt.tune import outputs, plan
 from compiler_opt.tune.shrink import shrink
 from compiler_opt.tune.stage import Stage
 
@@ -99,7 +99,8 @@ def run(request: Request, options: flags.FlagValues, budget: Budget) -> dict[str
         chosen = session.configure(options, terminal)
         terminal.count_down(budget)
         with atomic.exclusive(output):
-            check_replaceable(output / "objects")
+            check_replaceable(output)
+            outputs.check_replaceable(output, trains=True)
             build = read_build(request.build)
             notes, extent = _extract(request, build, chosen, options.num_workers, budget, terminal)
             with session.compiling(options, chosen, output / "corpus", terminal) as (pool, corpus):

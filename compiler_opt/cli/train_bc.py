@@ -8,6 +8,7 @@ from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
 from compiler_opt.errors import UserError
+from compiler_opt.learn import outputs
 from compiler_opt.learn.standing import HISTORY
 
 _READING_SHARE = 0.3
@@ -26,6 +27,9 @@ def _run(options: flags.FlagValues) -> None:
     budget = session.budget(options, bounded_otherwise=True)
     with Terminal("train_bc") as terminal, atomic.exclusive(options.root_dir):
         settings = session.configure(options, terminal).learning
+        outputs.check_replaceable(options.root_dir)
+        if (options.root_dir / HISTORY).exists():
+            raise UserError(f"{options.root_dir} is from another trainer. Choose a new --root_dir.")
         terminal.count_down(budget)
         terminal.stage("Reading the trace")
         from compiler_opt.learn import cloning, export, trace
@@ -33,9 +37,6 @@ def _run(options: flags.FlagValues) -> None:
         from compiler_opt.learn.curves import Curves
 
         folder = options.root_dir / "saved_policy"
-        export.check_replaceable(folder)
-        if (options.root_dir / HISTORY).exists():
-            raise UserError(f"{options.root_dir} is from another trainer. Choose a new --root_dir.")
         data = trace.read(options.data_path, _READING_SHARE * budget.remaining())
         if data.hurried:
             terminal.say("Using a part of the trace. A larger --time_budget takes more.")

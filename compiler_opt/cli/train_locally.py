@@ -7,6 +7,7 @@ from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.summary import print_standing
 from compiler_opt.cli.terminal import Terminal
+from compiler_opt.learn import outputs
 from compiler_opt.rollout.baseline import Baseline
 
 
@@ -28,6 +29,7 @@ def _run(options: flags.FlagValues) -> None:
             session.compiling(options, chosen, options.data_path, terminal) as (pool, corpus),
             atomic.exclusive(options.root_dir),
         ):
+            outputs.check_replaceable(options.root_dir)
             baseline = Baseline(pool, corpus, budget, terminal)
             from compiler_opt.learn.trainer import Trainer
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from compiler_opt.errors import UserError
 from compiler_opt.learn.course import Course
+from compiler_opt.learn.outputs import CHECKPOINT
 from compiler_opt.policy import archive
 from compiler_opt.policy.network import Network
 
-_FILE_NAME = "checkpoint.npz"
 _VERSION = 1
 _REMEDY = "Delete it to start again; saved_policy is not affected."
 
@@ -27,7 +27,7 @@ class Checkpoint:
 
     @classmethod
     def read(cls, root: Path, names: Sequence[str]) -> "Checkpoint | None":
-        path = root / _FILE_NAME
+        path = root / CHECKPOINT
         if not path.exists():
             return None
         arrays = archive.read(path, _VERSION, _REMEDY)
@@ -40,7 +40,7 @@ class Checkpoint:
     def write(self, root: Path, names: Sequence[str]) -> None:
         arrays = {"round": np.array(self.round), "features": np.array(names), **self.programs}
         arrays |= self.anchor.to_arrays("anchor.") | self.current.to_arrays("current.")
-        archive.write(root / _FILE_NAME, _VERSION, arrays)
+        archive.write(root / CHECKPOINT, _VERSION, arrays)
 
     def restore(self, courses: Sequence[Course]) -> None:
         for course in courses:

@@ -105,7 +105,7 @@ class Evolver:
         return self._champion.best
 
     def _start(self, baseline: Baseline) -> SearchState:
-        """Ends with a measured policy in `saved_policy`."""
+        """Ends with a measured policy in `saved_policy`, if one builds the programs."""
         settings, rng = self._settings, np.random.default_rng(self._seed)
         self._sampled = baseline.sampled
         self._subjects = [
@@ -136,7 +136,11 @@ class Evolver:
         )
         current = self._saved.current
         self._measure(current)
-        state = SearchState.restore(self._saved) or SearchState.origin(
+        restored = SearchState.restore(self._saved)
+        if self._broken and self._champion.network:
+            # Pairs around a policy that does not build would all be dropped.
+            current, restored, self._broken = self._champion.network, None, False
+        state = restored or SearchState.origin(
             subspace.Subspace.fit(
                 current,
                 self._names,
@@ -217,7 +221,7 @@ class Evolver:
             Rebuild(self._pool, subject.compiles, network, Record.FEATURES)
             for subject in self._subjects
         ]
-        # The first policy is measured whatever the time, since the result is about it.
+        # Until a policy has built, each is measured whatever the time: the result is about it.
         budget = self._budget if self._champion.candidates else Budget()
         ended = [each.wait(budget.remaining() - export.SECONDS) for each in rebuilds]
         if not all(ended):
@@ -227,9 +231,10 @@ class Evolver:
             for compiled in rebuild.failures:
                 self._observer.failure(compiled)
             size = rebuild.size(subject.program)
-            self._broken |= size is None or bool(rebuild.failures)
-            before = subject.baseline_bytes
-            results.append(ProgramResult(subject.program.name, before, size or before))
+            if size is None or rebuild.failures:
+                self._broken = True
+            else:
+                results.append(ProgramResult(subject.program.name, subject.baseline_bytes, size))
         self._link_seconds = self._budget.elapsed() - started
         if not self._broken:
             self._built = network

@@ -11,7 +11,7 @@ from compiler_opt.clang.channel import DECISION
 from compiler_opt.errors import UserError, as_os_error
 from compiler_opt.learn import agents, saved_model
 from compiler_opt.learn.backend import quietly, tf
-from compiler_opt.policy import answers, directory, files
+from compiler_opt.policy import answers, directory
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.tflite import TflitePolicy
 
@@ -21,14 +21,6 @@ SECONDS = 2.0
 _CHECKED_SITES = 500
 # Closer to zero than this, float32 rounding may decide.
 _TIE = 1e-3
-
-
-def check_replaceable(folder: Path) -> None:
-    """A trainer replaces only what a trainer wrote."""
-    if (folder / files.EXCEPTIONS).exists():
-        raise UserError(f"{folder} holds a tuned policy. Choose a new output folder.")
-    if folder.exists() and any(folder.iterdir()) and not (folder / directory.NETWORK).exists():
-        raise UserError(f"{folder} holds another tool's files. Choose a new output folder.")
 
 
 def export(

@@ -48,6 +48,8 @@ class Trainer:
         self._observer = observer
         self._compiles_learned_from = 0
         self._learning_seconds = 2.0
+        # Candidates that did not compile or link.
+        self._failures = 0
         self.courses: list[Course] = []
 
     @property
@@ -61,7 +63,10 @@ class Trainer:
     def run(
         self, baseline: Baseline, stop: Callable[["Trainer"], bool] = lambda _: False
     ) -> Standing:
-        """Trains until the rounds or the time run out, or `stop` says so."""
+        """Trains until the rounds or the time run out, or `stop` says so.
+
+        `stop` is asked once there is a `best`. If there never is, this raises `NoWorkingPolicy`.
+        """
         rounds = self._settings.training.rounds
         self._threads = concurrent.futures.ThreadPoolExecutor(_MAX_THREADS)
         with contextlib.ExitStack() as stack:
@@ -72,7 +77,7 @@ class Trainer:
             schedule = Schedule(self.courses, self._trials_per_round())
             while rounds is None or self._state.round < rounds:
                 turns = schedule.next_round(self._spare_compile_seconds(), self._workers)
-                if not any(turn.trials for turn in turns) or stop(self):
+                if not any(turn.trials for turn in turns) or (self.candidates and stop(self)):
                     break
                 self._take(turns, self._agents.network())
                 self._update(ends_round=True)
@@ -84,7 +89,7 @@ class Trainer:
         return self.best
 
     def _start(self, baseline: Baseline) -> None:
-        """Ends with a measured policy in `saved_policy`."""
+        """Ends with a measured policy in `saved_policy`, if one builds the programs."""
         saved = Checkpoint.read(self._root, self._names)
         self._champion = champion.Champion(self._root, self._names, self._features, self._observer)
         self._sampled = baseline.sampled
@@ -118,6 +123,9 @@ class Trainer:
             self._measure,
             lambda: self._cloned(answers).network(),
         )
+        if self._failures and not saved and (working := self._champion.network):
+            self._agents = Agents(working, self._settings)
+            self._state = Checkpoint(0, working, working)
 
     def _first_agents(self, heuristic_answers: np.ndarray) -> Agents:
         first = warm_start.network_or_answers(
@@ -148,9 +156,8 @@ class Trainer:
             turn.course.review()
 
         list(self._threads.map(begin, sorted(turns, key=lambda turn: -turn.course.cost)))
-        gains = {
-            f"gain/{turn.course.name}": 100 * turn.course.gain for turn in turns if turn.measure
-        }
+        measured = [turn.course for turn in turns if turn.measure and not turn.course.broken]
+        gains = {f"gain/{course.name}": 100 * course.gain for course in measured}
         self._curves.add(self._state.round, gains)
         if all(turn.measure for turn in turns):
             self._consider(network)
@@ -166,6 +173,7 @@ class Trainer:
             self._sampled,
         )
         broken = any(course.broken for course in self.courses)
+        self._failures += broken
         scalars = self._champion.consider(network, standing, broken)
         self._curves.add(self._state.round, {**scalars, "work/compiles": self._pool.finished})
 

@@ -14,7 +14,7 @@ from compiler_opt.corpus.corpus import Corpus, Program
 from compiler_opt.errors import UserError
 from compiler_opt.link import link, sizes
 from compiler_opt.link.bitcode_inputs import is_bitcode
-from compiler_opt.report import breakdown, objects, page
+from compiler_opt.report import breakdown, objects, outputs, page
 from compiler_opt.report.build_lines import Instructions, instructions
 from compiler_opt.rollout import lto_build
 from compiler_opt.rollout.deployed import Deployed
@@ -76,6 +76,7 @@ def evaluate(
     A module that fails without the policy is left out of both sides. One that fails only with it
     counts at its baseline size. Inside LTO links, the policy at `background.policy_path` decides.
     """
+    outputs.check_replaceable(output)
     background = background or Background()
     notes = [*background.notes, *(f"Warning: {each}" for each in corpus.warnings())]
     if not (suited := all(map(policy.suits, corpus.modules))):
