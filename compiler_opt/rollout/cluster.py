@@ -183,19 +183,25 @@ class ClusterPool(Pool):
 
     async def _connect(self, stack: contextlib.AsyncExitStack) -> None:
         try:
+            # Before there is a client, which cannot even connect to a scheduler that is too old.
+            security = distributed.Security().get_connection_args("client")
+            async with distributed.rpc(self._address, connection_args=security) as scheduler:
+                installed = await self._patiently(scheduler.versions())
+            label = f"the Dask scheduler at {self._address}"
+            self._versions.scheduler(label, installed["packages"])
             self._client = distributed.Client(
                 self._address, asynchronous=True, set_as_default=False, name="compiler-opt"
             )
             stack.push_async_callback(self._client.close)
             await self._patiently(self._client)
-            installed = await self._patiently(self._client.scheduler.versions())
+        except UserError:
+            raise
         except Exception as error:
             raise UserError(
                 f"cannot reach a Dask scheduler at {self._address}: "
                 f"{_cause(error.__cause__ or error)}\n"
                 "  Start one as docs/cluster.md shows, or check the address and the TLS settings."
             ) from None
-        self._versions.scheduler(f"the Dask scheduler at {self._address}", installed["packages"])
 
     async def _patiently(self, answer: Awaitable[T]) -> T:
         """`wait_for`, on the clock that Ctrl-Z stops."""
