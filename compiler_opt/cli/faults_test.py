@@ -15,6 +15,8 @@ from compiler_opt.policy import directory
 from compiler_opt.testing import commands, copies, disks
 from compiler_opt.testing.processes import ended, eventually, mentioning
 
+# No fault here depends on how well the heuristic is cloned.
+BRIEFLY = "--gin_bindings=CloningSettings.steps=100"
 WRITERS = {
     "extract_ir": "--input={corpus}/../build --output_dir={out}",
     "make_corpus": "--input_dir={corpus} --output_dir={out}",
@@ -23,10 +25,10 @@ WRITERS = {
     "generate_vocab": "--input={trace} --output_dir={out}",
     "feature_importance": "--data_path={trace} --model_path={policy} --output_file={out}/file",
     "compiler-opt evaluate": "--data_path={corpus} --policy_path={policy} --output_dir={out}",
-    "compiler-opt tune": "--data_path={corpus} --output_dir={out} --time_budget=1",
+    "compiler-opt tune": "--data_path={corpus} --output_dir={out} --time_budget=1 " + BRIEFLY,
     "compiler-opt shrink": "--input={corpus}/../build --output_dir={out} --time_budget=1",
     "train_bc": "--data_path={trace} --root_dir={out}",
-    "train_locally": "--data_path={corpus} --root_dir={out}",
+    "train_locally": "--data_path={corpus} --root_dir={out} " + BRIEFLY,
     "es_trainer": "--train_corpora={corpus} --output_path={out}",
 }
 

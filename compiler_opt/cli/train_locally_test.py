@@ -77,8 +77,9 @@ def test_upstreams_demo_commands(toolchain, tmp_path):
 def test_a_stopped_run_leaves_nothing_behind_and_resumes(corpus_dir, tmp_path, fault):
     root, scratch = tmp_path / "out", tmp_path / "tmp"
     scratch.mkdir()
+    briefly = {"num_workers": 2, "gin_bindings": "CloningSettings.steps=100"}
     with subprocess.Popen(
-        commands.line("train_locally", data_path=corpus_dir, root_dir=root, num_workers=2),
+        commands.line("train_locally", data_path=corpus_dir, root_dir=root, **briefly),
         env={**os.environ, "TMPDIR": str(scratch)},
         stderr=subprocess.PIPE,
         text=True,
