@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from compiler_opt import atomic
+from compiler_opt.corpus import own_files
 from compiler_opt.errors import UserError
-from compiler_opt.link.recipe import Archive, Argument, Library, Member, Object, Recipe, Stored
+from compiler_opt.link.recipe import Archive, Argument, Library, Object, Partial, Recipe, Stored
 
 FILE_NAME = "links.json"
 _VERSION = 1
@@ -40,8 +41,9 @@ class Plan:
         return [tuple(r for r in self.recipes if Library(r.target) in group) for group in groups]
 
     def write(self, corpus: Path) -> None:
-        links = [{**vars(r), "arguments": list(map(_encode, r.arguments))} for r in self.recipes]
+        links = list(map(_encode_recipe, self.recipes))
         fields = {"version": _VERSION, "links": links, "skipped_modules": self.skipped_modules}
+        check_ours(corpus)
         atomic.write(corpus / FILE_NAME, json.dumps(fields, indent=1) + "\n")
 
     @classmethod
@@ -82,23 +84,57 @@ class Plan:
         return cls(tuple(working.values()), skipped, tuple(warnings))
 
 
-def _encode(item: Argument | Member) -> Any:
+def check_ours(corpus: Path) -> None:
+    """Raises `UserError` if the corpus has a `links.json` that holds no plan."""
+    own_files.check_json(corpus / FILE_NAME, {"version", "links", "skipped_modules"})
+
+
+def _encode_recipe(recipe: Recipe) -> dict[str, Any]:
+    fields = {**vars(recipe), "arguments": list(map(_encode, recipe.arguments))}
+    del fields["launcher"], fields["indirect"]
+    return fields | ({"indirect": list(map(_encode, recipe.indirect))} if recipe.indirect else {})
+
+
+def _encode(item: Argument) -> Any:
+    if isinstance(item, str):
+        return item
+    if isinstance(item, Library):
+        return vars(item)
+    fields: dict[str, Any]
     if isinstance(item, Archive):
-        return {"archive": item.name, "members": list(map(_encode, item.members))}
-    if isinstance(item, Stored):
-        return {"file_name": item.file_name, "base64": base64.b64encode(item.content).decode()}
-    return item if isinstance(item, str) else vars(item)
+        members = list(map(_encode, item.members))
+        fields = {"archive": item.name, "members": members, "thin": item.thin}
+    elif isinstance(item, Stored):
+        fields = {"file_name": item.file_name, "base64": base64.b64encode(item.content).decode()}
+    elif isinstance(item, Partial):
+        fields = {"partial": _encode_recipe(item.link)}
+    else:
+        fields = {"module": item.module}
+    return fields | ({"path": item.path} if item.path else {})
 
 
 def _recipe(fields: dict[str, Any], prefix: str) -> Recipe:
     def decode(item: Any) -> Any:
         if isinstance(item, str):
             return item
+        if "recipe" in item:
+            return Library(item["recipe"])
+        path = dict(item).get("path", "")
         if "archive" in item:
-            return Archive(item["archive"], tuple(map(decode, item["members"])))
+            members = tuple(map(decode, item["members"]))
+            return Archive(item["archive"], members, item.get("thin", False), path=path)
         if "base64" in item:
-            return Stored(item["file_name"], base64.b64decode(item["base64"]))
-        return Library(item["recipe"]) if "recipe" in item else Object(prefix + item["module"])
+            return Stored(item["file_name"], base64.b64decode(item["base64"]), path=path)
+        if "partial" in item:
+            return Partial(_recipe(item["partial"], prefix), path=path)
+        return Object(prefix + item["module"], path=path)
 
-    arguments = tuple(map(decode, fields["arguments"]))
-    return Recipe(**{**fields, "arguments": arguments, "files": tuple(fields["files"])})
+    return Recipe(
+        fields["target"],
+        fields["linker"],
+        fields["directory"],
+        tuple(map(decode, fields["arguments"])),
+        tuple(fields["files"]),
+        fields.get("without_lto", False),
+        tuple(map(decode, fields.get("indirect", ()))),
+    )

@@ -1,15 +1,21 @@
 """Writes a corpus so that a failed or interrupted run leaves the previous one whole."""
 
 import contextlib
+import filecmp
+import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from compiler_opt import atomic
-from compiler_opt.corpus import description, link_plan
+from compiler_opt.corpus import description, link_plan, own_files
 from compiler_opt.corpus.outcome import Result, summarize
 from compiler_opt.errors import UserError
+from compiler_opt.link.bitcode_inputs import is_bitcode
 
 STAGING_FOLDER = ".incoming"
+# Tells a staging folder that a power cut left from a folder of the user's.
+_MARK = ".compiler-opt"
 
 
 class Staging:
@@ -25,6 +31,7 @@ class Staging:
         self._files.append(file_name)
 
     def publish(self, contents: description.Description) -> None:
+        self._check_replaceable()
         # All that needs disk space comes before the first change to the previous corpus.
         contents.write(self.folder)
         for folder in {Path(file_name).parent for file_name in self._files}:
@@ -34,14 +41,46 @@ class Staging:
         for file_name in [*self._files, description.FILE_NAME]:
             (self.folder / file_name).replace(self.corpus / file_name)
 
+    def _check_replaceable(self) -> None:
+        """A module's file may replace only what an earlier run wrote."""
+        was_corpus = (self.corpus / description.FILE_NAME).exists()
+        named: set[str] = set()
+        with contextlib.suppress(UserError):
+            named.update(description.Description.read(self.corpus).modules)
+        for file_name in self._files:
+            old, new = self.corpus / file_name, self.folder / file_name
+            module = re.sub(r"(\.lto|\.thinlto)?\.(bc|cmd)$", "", file_name)
+            if not os.path.lexists(old) or (module in named and not old.is_dir()):
+                continue
+            if old.suffix == ".cmd":
+                ours = _is_command(old)
+            else:
+                in_corpus = was_corpus or _is_command(self.corpus / f"{module}.cmd")
+                ours = in_corpus and old.is_file() and is_bitcode(str(old))
+            if not ours and not filecmp.cmp(old, new, shallow=False):
+                raise own_files.refusal(old)
+
+
+def _is_command(path: Path) -> bool:
+    return path.is_file() and b"\0" in path.read_bytes()
+
 
 @contextlib.contextmanager
 def staged(corpus: Path) -> Iterator[Staging]:
     if corpus.exists() and not corpus.is_dir():
         raise UserError(f"{corpus} is a file. The corpus needs a folder.")
     staging = Staging(corpus)
-    with atomic.exclusive(corpus), atomic.temporary(staging.folder):
-        yield staging
+    with atomic.exclusive(corpus):
+        link_plan.check_ours(corpus)
+        own_files.check_json(corpus / description.FILE_NAME, {"modules"})
+        if os.path.lexists(staging.folder) and not (staging.folder / _MARK).exists():
+            try:
+                staging.folder.rmdir()
+            except OSError:
+                raise own_files.refusal(staging.folder) from None
+        with atomic.temporary(staging.folder):
+            _with_parent(staging.folder / _MARK).touch()
+            yield staging
 
 
 def modules_of(results: Sequence[Result], origin: Path) -> list[str]:

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt.clang.driver_command import DriverCommand
+from compiler_opt.clang.driver_command import DriverCommand, expand_response_files
 from compiler_opt.link.bitcode_inputs import joined, option_name
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
@@ -43,6 +43,10 @@ class LinkerCommand:
     """`-l` and `-L` are joined to their values."""
     output: str
 
+    @property
+    def is_partial(self) -> bool:
+        return not {"r", "relocatable", "Ur"}.isdisjoint(map(option_name, self.arguments))
+
 
 def is_linker(program: str) -> bool:
     return bool(_LINKER.fullmatch(Path(program).name))
@@ -70,7 +74,11 @@ def resolve(manager: CancellationManager, command: DriverCommand) -> LinkerComma
     located = shutil.which(str(Path(command.directory, linker)) if "/" in linker else linker)
     if not located:
         raise ProcessFailed(f"cannot find the linker {linker}")
-    return without_outputs(located, arguments)
+    try:
+        # The driver leaves those behind -Wl, to the linker.
+        return without_outputs(located, expand_response_files(arguments, command.directory))
+    except ValueError as error:
+        raise ProcessFailed(str(error)) from None
 
 
 def _job(manager: CancellationManager, command: DriverCommand) -> list[str]:

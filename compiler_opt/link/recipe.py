@@ -1,39 +1,57 @@
 """One of a build's own links, with the places where freshly compiled modules go in."""
 
 import dataclasses
+from collections.abc import Iterable
 
 WITHOUT_LTO = " (without LTO)"
 
 
 @dataclasses.dataclass(frozen=True)
-class Object:
+class _Input:
+    path: str = dataclasses.field(default="", compare=False, kw_only=True)
+    """What the real link calls this file, since linker scripts place sections by that name.
+
+    It is relative to the recipe's directory, or for a member to its archive's folder.
+    """
+
+
+@dataclasses.dataclass(frozen=True)
+class Object(_Input):
     """The object of a corpus module."""
 
     module: str
 
 
 @dataclasses.dataclass(frozen=True)
-class Stored:
-    """An object that is neither a module nor a file of its own."""
+class Stored(_Input):
+    """An object or linker script that is neither a module nor a file of its own."""
 
     file_name: str
     content: bytes = dataclasses.field(repr=False)
 
 
+@dataclasses.dataclass(frozen=True)
+class Partial(_Input):
+    """The object that `ld -r` makes of modules, which is made again for each link."""
+
+    link: "Recipe"
+
+
 # A string is the path of an object that is no module, such as one made from assembly.
-Member = Object | Stored | str
+Member = Object | Stored | Partial | str
 
 
 @dataclasses.dataclass(frozen=True)
-class Archive:
+class Archive(_Input):
     """A static library with modules in it, which is packed again for each link."""
 
     name: str
     members: tuple[Member, ...]
+    thin: bool = False
 
     @property
     def modules(self) -> list[str]:
-        return [member.module for member in self.members if isinstance(member, Object)]
+        return modules_in(self.members)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +61,8 @@ class Library:
     recipe: str
 
 
-Argument = Object | Stored | Archive | Library | str
+File = Object | Stored | Partial | Archive
+Argument = File | Library | str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,13 +71,17 @@ class Recipe:
     """The path of the image in the user's build."""
     linker: str
     directory: str
-    """Where the linker runs. Nothing is written there."""
+    """Where the real link runs. Nothing is written there."""
     arguments: tuple[Argument, ...] = dataclasses.field(repr=False)
     """The linker's own arguments, without any that names an output."""
     files: tuple[str, ...] = dataclasses.field(default=(), repr=False)
     """The absolute paths of the files that the arguments name."""
     without_lto: bool = False
     """Whether the build uses LTO here, so that with native objects this is not the real link."""
+    indirect: tuple[File, ...] = dataclasses.field(default=(), repr=False)
+    """What the linker opens by itself, as when a linker script has `INPUT` or `GROUP`."""
+    launcher: tuple[str, ...] = ()
+    """Words to put in front of the linker. They are not stored."""
 
     @property
     def name(self) -> str:
@@ -66,20 +89,40 @@ class Recipe:
         return self.target + WITHOUT_LTO * self.without_lto
 
     @property
+    def inputs(self) -> list[Argument]:
+        """The arguments and the indirect files, with each partial link replaced by its inputs."""
+        return [
+            each
+            for item in (*self.arguments, *self.indirect)
+            for each in (item.link.inputs if isinstance(item, Partial) else [item])
+        ]
+
+    @property
     def own_modules(self) -> list[str]:
         """The modules that are not in an archive."""
-        return [argument.module for argument in self.arguments if isinstance(argument, Object)]
+        return list(dict.fromkeys(item.module for item in self.inputs if isinstance(item, Object)))
 
     @property
     def archives(self) -> list[Archive]:
-        return [argument for argument in self.arguments if isinstance(argument, Archive)]
+        return [item for item in self.inputs if isinstance(item, Archive)]
 
     @property
     def modules(self) -> list[str]:
-        packed = [module for archive in self.archives for module in archive.modules]
-        return list(dict.fromkeys(self.own_modules + packed))
+        return list(dict.fromkeys(self.own_modules + modules_in(self.archives)))
 
     @property
     def libraries(self) -> list[str]:
         """The targets of the recipes that must be linked before this one."""
         return [argument.recipe for argument in self.arguments if isinstance(argument, Library)]
+
+
+def modules_in(items: Iterable[Argument]) -> list[str]:
+    modules = []
+    for item in items:
+        if isinstance(item, Object):
+            modules.append(item.module)
+        elif isinstance(item, Archive):
+            modules += item.modules
+        elif isinstance(item, Partial):
+            modules += item.link.modules
+    return modules

@@ -1,19 +1,32 @@
 """Lays out the inputs of a build's own links in a scratch folder, and runs the links."""
 
+import dataclasses
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from compiler_opt.clang import response_file
 from compiler_opt.errors import UserError
 from compiler_opt.link.archives import Archiver
-from compiler_opt.link.recipe import Archive, Argument, Library, Member, Object, Recipe, Stored
+from compiler_opt.link.link_tree import LinkTree, relative
+from compiler_opt.link.recipe import (
+    Archive,
+    Argument,
+    File,
+    Library,
+    Member,
+    Object,
+    Partial,
+    Recipe,
+    Stored,
+)
 from compiler_opt.process.cancellation import CancellationManager
 
 
 class Workshop:
     """Runs recipes on one set of objects in `folder`, and makes each of their inputs once.
 
-    Files keep their names, because linker scripts place sections by them.
+    The linker sees each file under its `path`, because linker scripts place sections by it.
     """
 
     def __init__(
@@ -27,7 +40,7 @@ class Workshop:
         self._archiver = Archiver(manager, clang)
         self._objects = objects
         self._folder = folder
-        self._made: dict[Argument | Member, Path] = {}
+        self._made: dict[Argument, Path] = {}
         self._places = 0
 
     def link(self, recipe: Recipe) -> Path:
@@ -38,24 +51,60 @@ class Workshop:
                 "  Fix that, or delete links.json in the corpus to measure by the standard link."
             )
         output = self._place(recipe.target)
-        words = [*self.words(recipe.arguments), "-o", str(output)]
-        arguments = response_file.write(self._place("arguments"), words)
-        self._manager.run([recipe.linker, arguments], cwd=recipe.directory)
+        directory, words = self.lay_out(recipe)
+        arguments = response_file.write(self._place("arguments"), [*words, "-o", str(output)])
+        self._manager.run([*recipe.launcher, recipe.linker, arguments], cwd=directory)
         self._made[Library(recipe.target)] = output
         return output
 
-    def words(self, items: Iterable[Argument | Member]) -> list[str]:
-        return list(map(self._word, items))
+    def lay_out(self, recipe: Recipe) -> tuple[Path, list[str]]:
+        """The folder in which the linker sees the real link's names, and a word per argument."""
+        tree = LinkTree(self._place("root"), recipe.directory)
 
-    def _word(self, item: Argument | Member) -> str:
+        def word(item: Argument) -> str:
+            if isinstance(item, str | Library) or not item.path:
+                return self._word(item, recipe.launcher)
+            self._add(tree, item, item.path, recipe.launcher)
+            return item.path
+
+        words = list(map(word, recipe.arguments))
+        for item in recipe.indirect:
+            word(item)
+        tree.fill()
+        return tree.directory, words
+
+    def words(self, items: Iterable[Argument]) -> list[str]:
+        """With absolute paths, which work from any folder but are not the real link's names."""
+        return [self._word(item, ()) for item in items]
+
+    def _add(self, tree: LinkTree, item: File, path: str, launcher: tuple[str, ...]) -> None:
+        if not (isinstance(item, Archive) and item.thin):
+            tree.add(path, Path(self._word(item, launcher)))
+        elif not (archive := tree.place(path)).exists():
+            # The linker knows the members of a thin archive by their paths.
+            members = []
+            for member in item.members:
+                if isinstance(member, str):
+                    members.append(relative(tree.real_directory, member))
+                    tree.add(members[-1], Path(member))
+                elif member.path:
+                    members.append(os.path.join(os.path.dirname(path), member.path))  # noqa: PTH118, PTH120 (keeps `..`)
+                    self._add(tree, member, members[-1], launcher)
+                else:
+                    members.append(self._word(member, launcher))
+            self._archiver.pack(archive, members, thin_from=tree.directory)
+
+    def _word(self, item: Argument, launcher: tuple[str, ...]) -> str:
         if isinstance(item, str):
             return item
+        if isinstance(item, Partial):
+            item = Partial(dataclasses.replace(item.link, launcher=launcher))
         if item not in self._made:
             assert not isinstance(item, Library), f"{item.recipe} must be linked first"
-            self._made[item] = self._make(item)
+            self._made[item] = self._make(item, launcher)
         return str(self._made[item])
 
-    def _make(self, item: Object | Stored | Archive) -> Path:
+    def _make(self, item: File, launcher: tuple[str, ...]) -> Path:
         if isinstance(item, Object):
             path = self._folder / "objects" / item.module
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -63,10 +112,21 @@ class Workshop:
         elif isinstance(item, Stored):
             path = self._place(item.file_name)
             path.write_bytes(item.content)
+        elif isinstance(item, Partial):
+            path = self.link(item.link)
         else:
             path = self._place(item.name)
-            self._archiver.pack(path, self.words(item.members))
+            self._archiver.pack(path, [self._member(each, launcher) for each in item.members])
         return path
+
+    def _member(self, member: Member, launcher: tuple[str, ...]) -> str:
+        """A file with the name that the member has in its archive."""
+        file = Path(self._word(member, launcher))
+        if isinstance(member, str) or Path(member.path).name in ("", file.name):
+            return str(file)
+        renamed = self._place(member.path)
+        renamed.symlink_to(file)
+        return str(renamed)
 
     def _place(self, name: str) -> Path:
         self._places += 1
