@@ -3,14 +3,17 @@
 import dataclasses
 import json
 import os
+import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from compiler_opt.clang.driver_command import DriverCommand, expand_response_files, implied_object
-from compiler_opt.corpus import limits
+from compiler_opt.corpus import configurations, limits
 from compiler_opt.corpus.outcome import Outcome, Result
 from compiler_opt.errors import UserError
+from compiler_opt.link.build_copy import is_image
 
 INPUT_TYPES = ("json", "params", "directory", "bazel_aquery")
 # Bazel gives the second to a library that is linked whole.
@@ -38,18 +41,24 @@ class Build:
     """The entries that name no object of their own."""
 
 
-def read_build(path: Path, input_type: str = "json", obj_base_dir: Path = Path()) -> Build:
-    """Reads one of `INPUT_TYPES`. For "json", `path` may be the folder that holds the database."""
+def read_build(
+    path: Path, input_type: str = "json", obj_base_dir: Path = Path(), targets: Sequence[str] = ()
+) -> Build:
+    """Reads one of `INPUT_TYPES`. For "json", `path` may be the folder that holds the database.
+
+    `targets` such as `Release/app` choose among the configurations of Ninja Multi-Config.
+    """
     if input_type == "json" and path.is_dir():
         path /= "compile_commands.json"
         if not path.exists():
             raise UserError(
                 f"{path} does not exist. CMake writes it with -DCMAKE_EXPORT_COMPILE_COMMANDS=ON, "
-                "and `bear -- make` records any build. To read objects with embedded bitcode "
-                "instead, use extract_ir --input_type=directory."
+                "GN with --export-compile-commands, and `bear -- make` records any build. "
+                "To read objects with embedded bitcode instead, use "
+                "extract_ir --input_type=directory."
             )
     if input_type == "json":
-        entries = _database_entries(path)
+        entries = _database_entries(path, targets)
     elif input_type == "directory" and path.suffix in ARCHIVE_SUFFIXES and path.is_file():
         entries = _objects_at([path.name], path.parent)
     elif input_type == "directory":
@@ -99,7 +108,7 @@ def _read_json(path: Path) -> Any:
         raise UserError(f"{path} is not valid JSON: {error}. Check --input_type.") from None
 
 
-def _database_entries(database: Path) -> list[BuildObject | Result]:
+def _database_entries(database: Path, targets: Sequence[str]) -> list[BuildObject | Result]:
     entries = _read_json(database)
     if not isinstance(entries, list):
         raise UserError(f"{database} is not a list of compile commands. Check --input_type.")
@@ -114,7 +123,12 @@ def _database_entries(database: Path) -> list[BuildObject | Result]:
             read.append(_database_entry(entry, database.parent))
         except ValueError as error:
             read.append(Result(f"entry {number}", Outcome.BAD_ENTRY, str(error)))
-    return read
+    commands = [each.command for each in read if isinstance(each, BuildObject) and each.command]
+    if not (chosen := configurations.choose(commands, targets)):
+        return read
+    # A rejected entry has no command any more, so its text says which configuration it is of.
+    texts = (re.search(r"CMAKE_INTDIR=[\\\"]+([^\\\"]+)", json.dumps(entry)) for entry in entries)
+    return [each for each, text in zip(read, texts, strict=True) if not text or text[1] in chosen]
 
 
 def _database_entry(entry: Any, database_folder: Path) -> BuildObject | Result:
@@ -141,6 +155,10 @@ def _database_entry(entry: Any, database_folder: Path) -> BuildObject | Result:
         path = directory / implied_object(source)
         return BuildObject(source, directory, path, command, overwritten=True)
     output = command.named_output or _text(entry, "output") or implied_object(source)
+    if not output.endswith(_OBJECT_SUFFIXES) and is_image(directory / output):
+        # Bear adds -c to a command that goes from source to program.
+        path = directory / implied_object(source)
+        return BuildObject(source, directory, path, command, overwritten=True)
     return BuildObject(source, directory, directory / output, command)
 
 

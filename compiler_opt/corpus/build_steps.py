@@ -1,22 +1,31 @@
 """Lists the commands that a build runs, without running or changing it."""
 
-import glob
-import json
+import dataclasses
 import os
+import re
 import shlex
-import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt.clang.driver_command import DriverCommand
+from compiler_opt.corpus import configurations
 from compiler_opt.corpus.build import Build
-from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
+from compiler_opt.errors import UserError
+from compiler_opt.link import make_arguments, make_steps, ninja_steps
+from compiler_opt.link.make_steps import DryRun, Make
+from compiler_opt.link.steps import Step, Unreadable, split
+from compiler_opt.process.cancellation import CancellationManager
 
-_SEPARATORS = frozenset({"&&", "||", ";", "|", "&"})
-_REDIRECTIONS = frozenset({">", ">>", "<", ">&", "&>"})
+# Each folder with a makefile of its own may take a search for make's arguments.
+_MAX_MAKE_FOLDERS = 20
 
 
-class Unreadable(Exception):
-    """The build's commands cannot be listed. The text says why."""
+@dataclasses.dataclass(frozen=True)
+class Steps:
+    steps: list[Step]
+    from_make: bool = False
+    """Then they lack whatever arguments make was given that the compile commands do not show."""
+    notes: Sequence[str] = ()
 
 
 def top_folder(build: Build) -> Path:
@@ -25,56 +34,151 @@ def top_folder(build: Build) -> Path:
     return origin if origin.is_dir() else origin.parent
 
 
-def read(folder: Path, manager: CancellationManager) -> list[DriverCommand]:
-    """The commands of a Ninja build, or the link steps of CMake's Makefiles."""
-    targets = folder / "CMakeFiles" / "TargetDirectories.txt"
-    if (folder / "build.ninja").is_file():
-        scripts = [(script, folder) for script in _ninja_scripts(folder, manager)]
-    elif targets.is_file():
-        files = [Path(line, "link.txt") for line in os.fsdecode(targets.read_bytes()).splitlines()]
-        scripts = [(os.fsdecode(f.read_bytes()), f.parents[2]) for f in files if f.is_file()]
-    else:
-        raise Unreadable(f"{folder} is neither a Ninja build nor one of CMake's Makefiles")
-    commands = []
-    for script, directory in scripts:
-        try:
-            commands += split(script, directory)
-        except ValueError:
-            continue  # A custom step can hold any shell code. Link steps are plain.
-    return commands
+def read(
+    build: Build, manager: CancellationManager, make_command: str = "", search_make: bool = True
+) -> Steps:
+    """`make_command` is the user's own, as typed in the build folder. Raises `Unreadable`."""
+    top = top_folder(build)
+    recorded = [item.command for item in build.objects if item.command]
+    if make_command:
+        return _given_make(build, make_command, manager)
+    # The database may lie apart from the build, as bear's or a filtered one does.
+    for folder in dict.fromkeys([top, *(Path(each.directory) for each in recorded[:1])]):
+        names = dict.fromkeys(map(configurations.of, recorded))
+        manifests = [m for name in names if (m := folder / f"build-{name}.ninja").is_file()]
+        if manifests := manifests or list(folder.glob("build.ninja")):
+            return Steps([step for each in manifests for step in ninja_steps.read(each, manager)])
+        if (folder / "CMakeFiles" / "TargetDirectories.txt").is_file():
+            return Steps(_cmake_steps(folder))
+    if steps := _kbuild_steps(build):
+        return Steps(steps)
+    return _found_make(build, recorded, manager) if search_make else Steps([])
 
 
-def _ninja_scripts(folder: Path, manager: CancellationManager) -> list[str]:
-    ninja = shutil.which("ninja") or shutil.which("ninja-build")
-    if not ninja:
-        raise Unreadable(f"ninja, which reads {folder / 'build.ninja'}, is not on PATH")
+def _cmake_steps(top: Path) -> list[Step]:
+    """The link steps of CMake's Makefiles, and their rules for custom commands."""
+    steps = []
+    for line in _text(top / "CMakeFiles" / "TargetDirectories.txt").splitlines():
+        steps.append(Step.parse(_text(Path(line, "link.txt")), Path(line).parents[1]))
+        rules = re.findall(r"^(\S+):.*\n((?:\t.*\n)+)", _text(Path(line, "build.make")), re.M)
+        for output, recipe in rules:
+            lines = [each for each in recipe.splitlines() if "$(" not in each]
+            steps += [Step.parse(each, top, output) for each in lines]
+    return steps
+
+
+def _kbuild_steps(build: Build) -> list[Step]:
+    """Kbuild keeps the command that made `X` in `.X.cmd`."""
+    saved = [i for i in build.objects if i.path.with_name(f".{i.path.name}.cmd").is_file()]
+    if not saved:
+        return []
+    top = min((item.directory for item in saved), key=lambda folder: len(folder.parts))
+    steps = []
+    for file in sorted(top.rglob(".*.cmd")):
+        found = re.match(r"(?:saved)?cmd_(\S+) := (.*)", _text(file))
+        # Those of a build inside this one, such as another O= folder, start from elsewhere.
+        if found and (top / found[1]).parent == file.parent and (top / found[1]).exists():
+            script = found[2].replace("$$", "$").replace("$(pound)", "#")
+            steps.append(Step.parse(script, top, found[1]))
+    return steps
+
+
+def _given_make(build: Build, typed: str, manager: CancellationManager) -> Steps:
     try:
-        # With -x it fills in response files, which exist only while their step runs.
-        steps = json.loads(os.fsdecode(manager.run([ninja, "-t", "compdb", "-x"], cwd=folder)))
-    except (ProcessFailed, ValueError) as error:
-        raise Unreadable(f"ninja cannot list the steps in {folder}: {error}") from None
-    return list(dict.fromkeys(step["command"] for step in steps))
+        commands = split(typed, top_folder(build))
+    except ValueError as error:
+        raise UserError(f"--make_command={typed} cannot be read: {error}.") from None
+    if not commands or any(Path(each.compiler).name not in ("make", "gmake") for each in commands):
+        raise UserError(
+            f"--make_command={typed} runs something other than make.\n"
+            '  Give make with its arguments, as in --make_command="make BOARD=pico".'
+        )
+    directories = [Path(os.path.realpath(each.directory)) for each in commands]
+    steps = []
+    with make_steps.in_copy(manager, [*_folders(build), *directories]) as (make, _):
+        for command, directory in zip(commands, directories, strict=True):
+            make.set_environment(command.environment)
+            run = make.dry_run(directory, command.arguments)
+            if run.errors and not _outputs(run):
+                raise UserError(f"--make_command={typed} fails. Correct it: {run.errors[0]}")
+            steps += make.steps(run)
+    return Steps(steps, True)
 
 
-def split(script: str, directory: Path, wildcards: bool = False) -> list[DriverCommand]:
-    """The simple commands of a shell script, each with its directory. Raises `ValueError`."""
-    script = script.replace("\\\n", " ").replace("\n", " ; ").replace("\\$", "$")
-    lexer = shlex.shlex(script, posix=True, punctuation_chars="&|;<>")
-    lexer.whitespace_split, lexer.commenters = True, ""
-    commands = []
-    words: list[str] = []
-    tokens = iter([*lexer, ";"])
-    for token in tokens:
-        if token in _REDIRECTIONS:
-            next(tokens, None)
-            if words[-1:] in (["1"], ["2"]):
-                words.pop()
-        elif token not in _SEPARATORS:
-            words += (wildcards and sorted(glob.glob(token, root_dir=directory))) or [token]  # noqa: PTH207
-        elif words:
-            if words[0] == "cd":
-                directory /= words[-1]
-            else:
-                commands.append(DriverCommand(words, str(directory)))
-            words = []
-    return commands
+def _found_make(
+    build: Build, recorded: Sequence[DriverCommand], manager: CancellationManager
+) -> Steps:
+    top = top_folder(build)
+    folders = sorted({Path(each.directory) for each in recorded}, key=lambda f: (len(f.parts), f))
+    starts = [
+        folder
+        for folder in dict.fromkeys([top, *folders])
+        if make_steps.has_makefile(folder) or make_steps.other_makefiles(folder)
+    ]
+    if not starts:
+        raise Unreadable(f"{top} has neither a build.ninja nor a Makefile")
+    times = [item.path.stat().st_mtime for item in build.objects if item.path.is_file()]
+    steps: list[Step] = []
+    notes: list[str] = []
+    entered: set[Path] = set()
+    with make_steps.in_copy(manager, _folders(build)) as (make, copy):
+        images = [each for each in copy.images if each.stat().st_mtime >= min(times, default=0)]
+        for folder in starts:
+            if folder in entered or len(notes) >= _MAX_MAKE_FOLDERS:
+                continue
+            # A recipe that says `make` instead of `$(MAKE)` is not followed by make -n.
+            apart = set(starts) - {folder} if _calls_plain_make(folder) else set()
+            left = [each for each in recorded if Path(each.directory) not in entered | apart]
+            words, run = _dry_run(make, folder, left, images, manager)
+            entered |= {folder, *(directory for _, directory, _ in run.lines)}
+            steps += make.steps(run)
+            place = [] if folder == top else ["-C", os.path.relpath(folder, top)]
+            notes.append(shlex.join(["make", *place, *(w for w in words if "=" in w)]))
+            if run.errors and not _outputs(run):
+                notes[-1] += f", which says: {run.errors[0]}"
+    if notes == ["make"]:
+        return Steps(steps, True)
+    return Steps(steps, True, [f"Taking the build to be: {'; '.join(notes)}"])
+
+
+def _dry_run(
+    make: Make,
+    folder: Path,
+    recorded: Sequence[DriverCommand],
+    images: Sequence[Path],
+    manager: CancellationManager,
+) -> tuple[list[str], DryRun]:
+    if (folder / "Makefile.in").is_file() or "\nam__cd = " in _text(folder / "Makefile"):
+        # configure has written the settings into the makefiles, unless make was given others.
+        run = make.dry_run(folder, [])
+        printed = "\n".join(line for line, _, _ in run.lines)
+        if "--mode=" in printed or all(Path(c.compiler).name in printed for c in recorded):
+            return [], run
+    words, run = make_arguments.Search(make, folder, recorded, images).run(manager.clock)
+    made = _outputs(run)
+    if others := [image for image in images if image not in made]:
+        # The default goal may leave out programs that the build made.
+        more = make.dry_run(folder, [*words, *make_arguments.goals(others, folder)])
+        run = DryRun(run.lines + more.lines, run.errors)
+    return words, run
+
+
+def _calls_plain_make(folder: Path) -> bool:
+    texts = (_text(folder / name) for name in make_steps.MAKEFILES)
+    return any(re.search(r"^\t(.*[\s;&(])?[@-]*make\b", text, re.MULTILINE) for text in texts)
+
+
+def _outputs(run: DryRun) -> set[Path]:
+    return {Path(c.directory, c.output).resolve() for c in run.commands if c.output}
+
+
+def _folders(build: Build) -> list[Path]:
+    folders = {top_folder(build)}
+    for item in build.objects:
+        files = (item.path, item.directory / item.subject)
+        folders |= {item.directory, *(Path(os.path.normpath(file.parent)) for file in files)}
+    return sorted(folders)
+
+
+def _text(file: Path) -> str:
+    return os.fsdecode(file.read_bytes()) if file.is_file() else ""

@@ -31,8 +31,15 @@ def choose(
     sources: Mapping[str, Path],
     given: Collection[str] = (),
     targets: Sequence[str] = (),
+    unshipped: Collection[str] = (),
+    tools: Collection[str] = (),
+    complete: bool = False,
 ) -> Choice:
-    """`sources` has every module. `given` are the targets of the user's own commands."""
+    """`sources` has every module. `given` are the targets of the user's own commands.
+
+    `unshipped` are targets that the build does not install, and `tools` those that only serve
+    the build. With `complete`, `recipes` and `archives` are all that the build makes.
+    """
     top = os.path.commonpath([source.parent for source in sources.values()])
 
     def is_aside(name: str, modules: Sequence[str]) -> bool:
@@ -46,18 +53,37 @@ def choose(
         wanted = {*given, *named}
         spare = set(sources).difference(*(a.modules for a in archives if a.name in named))
     else:
-        wanted = set(given) or {
-            r.target for r in recipes if r.modules and not is_aside(r.target, r.own_modules)
-        }
+        products = [r for r in recipes if r.modules and not is_aside(r.target, r.own_modules)]
+        wanted = set(given) or {r.target for r in products}.difference(unshipped, tools)
         spare = {module for r in recipes if r.target not in wanted for module in r.own_modules}
         spare.update(*(a.modules for a in archives if is_aside(a.name, a.modules)))
         spare.difference_update(*(a.modules for a in archives if not is_aside(a.name, a.modules)))
+        tools_only = {archive for r in recipes if r.target in tools for archive in r.archives}
+        tools_only.difference_update(*(r.archives for r in recipes if r.target not in tools))
+        spare.update(*(archive.modules for archive in tools_only))
         if not wanted and spare == set(sources):
-            wanted, spare = {r.target for r in recipes if r.modules}, set()
+            # Firmware is not installed either.
+            wanted = {r.target for r in products}.difference(tools)
+            wanted = wanted or {r.target for r in recipes if r.modules}
+            spare = spare if products else set()
+        spare |= _unused(_with_libraries(wanted, recipes), archives, sources, complete)
 
     chosen = _with_libraries(wanted, recipes)
     spare.difference_update(*(recipe.modules for recipe in chosen))
     return Choice(chosen, [r for r in recipes if r.modules and r not in chosen], spare)
+
+
+def _unused(
+    chosen: Sequence[Recipe],
+    archives: Sequence[Archive],
+    sources: Mapping[str, Path],
+    complete: bool,
+) -> set[str]:
+    """Modules that nothing takes in, and second objects of linked sources, as libtool makes."""
+    linked = {sources[module] for recipe in chosen for module in recipe.modules}
+    twins = {module for module, source in sources.items() if source in linked}
+    unused = set(sources) if complete and chosen else twins
+    return unused.difference(*(a.modules for a in archives if not twins.issuperset(a.modules)))
 
 
 def listed(names: Iterable[str]) -> str:

@@ -1,12 +1,14 @@
 """Learns how a build links its modules, so that the user's own link is the measure."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from compiler_opt.clang.toolchain import Toolchain
-from compiler_opt.corpus import build_steps, link_choice
+from compiler_opt.corpus import build_steps, build_tools, link_choice
 from compiler_opt.corpus.build import Build, BuildObject
 from compiler_opt.corpus.corpus import Module, load
 from compiler_opt.corpus.link_choice import listed
@@ -14,9 +16,9 @@ from compiler_opt.corpus.link_plan import Plan
 from compiler_opt.corpus.outcome import Result
 from compiler_opt.corpus.recipes import Reader, real_path, source_of
 from compiler_opt.errors import UserError
-from compiler_opt.link import image, link, linker_command, sizes
+from compiler_opt.link import image, link, sizes, steps, variants
 from compiler_opt.link.linker_command import LinkerCommand
-from compiler_opt.link.recipe import Recipe
+from compiler_opt.link.recipe import Recipe, modules_in
 from compiler_opt.link.workshop import Workshop
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
@@ -25,6 +27,8 @@ from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 _TOOL_SIZE = 0.1
 _UNUSED_PART = 0.4
 _MESSAGE_LINES = 4
+_QUESTIONS = re.compile(r"(-[vV]|--version|--?print-\S+|-dump\w+)?")
+_WAYS_TO_TELL = "Give make's arguments with --make_command, or the link with --link_command."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,17 +48,20 @@ def learn(
     given: Sequence[Given] = (),
     targets: Sequence[str] = (),
     num_workers: int = 1,
+    make_command: str = "",
 ) -> list[str]:
     """Writes `links.json` in the corpus. Returns sentences on which measure is used, and why.
 
     `results` are those of extracting `build` into `corpus`. Each link is run once to check it.
+    `make_command` is the one that made the build, where its arguments are not to be guessed.
     """
     items = {r.module: item for item, r in zip(build.objects, results, strict=False) if r.module}
     top = build_steps.top_folder(build)
     reader = Reader(manager, toolchain, top, items)
-    learnt, problems = _learnt_links(reader, top, manager)
-    own = [step for each in given for step in _given_links(reader, each, manager)]
-    own_targets = [reader.name_of(real_path(folder, step.output)) for folder, step in own]
+    listing, learnt, problems = _learnt_links(reader, build, manager, make_command, bool(given))
+    own = [step for each in given for step in _given_links(reader, each)]
+    outputs = (real_path(folder, step.output) for folder, step in own if not step.is_partial)
+    own_targets = list(map(reader.name_of, outputs))
     if len(set(own_targets)) < len(own_targets):
         raise UserError("two link commands have the same output. Give each its own with -o.")
     recipes = reader.recipes([*learnt, *own])
@@ -65,25 +72,37 @@ def learn(
                 f"\n  Check that its paths start from {recipe.directory}, and build the project."
             )
     sources = {name: source_of(item) for name, item in items.items()}
-    choice = link_choice.choose(recipes, reader.archives, sources, own_targets, targets)
+    choice = link_choice.choose(
+        recipes,
+        reader.archives,
+        sources,
+        own_targets,
+        targets,
+        build_tools.not_installed(recipes, top),
+        build_tools.find(recipes, listing.steps, items, top),
+        complete=not given and not problems and _covers(recipes, reader, items, listing),
+    )
 
     needed = {name for recipe in choice.chosen for name in recipe.modules}
     modules = [module for module in load(corpus, links=False).modules if module.name in needed]
     with concurrent.futures.ThreadPoolExecutor(num_workers) as pool:
         made = pool.map(lambda m: _object(m, items[m.name], manager, toolchain), modules)
         objects = {m.name: content for m, content in zip(modules, made, strict=True) if content}
-    check = _Check(manager, toolchain, top, objects)
+    check = _Check(manager, toolchain, top, objects, listing.from_make)
     working = check.run(choice.chosen, own_targets)
     if not given and not targets:
         working = check.without_small_tools(working)
     Plan(tuple(working), tuple(sorted(choice.skipped_modules))).write(corpus)
 
     notes = _measures(working, items.keys() - choice.skipped_modules)
-    notes += ([] if given else problems) + check.notes
-    if not recipes and not problems:
-        notes.append("The build links no program or shared library.")
+    notes += ([] if given else [*listing.notes, *problems]) + check.notes
+    if not any(recipe.modules for recipe in recipes) and not problems:
+        if listing.from_make and not reader.archives:
+            notes.append(f"Your own link is not known: make -n shows none. {_WAYS_TO_TELL}")
+        else:
+            notes.append("The build links no program or shared library.")
     if choice.skipped or choice.skipped_modules:
-        why = "not asked for" if given or targets else "tests, benchmarks or examples"
+        why = "not asked for" if given or targets else "tests, examples, build tools or unused"
         parts = [recipe.target for recipe in choice.skipped]
         count = _count(choice.skipped_modules)
         notes.append(f"Left out as {why}: {listed(parts) + ', with ' if parts else ''}{count}.")
@@ -91,40 +110,49 @@ def learn(
 
 
 def _learnt_links(
-    reader: Reader, top: Path, manager: CancellationManager
-) -> tuple[list[tuple[Path, LinkerCommand]], list[str]]:
-    """The build's links with their directories, and a sentence for what could not be learnt."""
+    reader: Reader, build: Build, manager: CancellationManager, make_command: str, given: bool
+) -> tuple[build_steps.Steps, list[tuple[Path, LinkerCommand]], list[str]]:
+    """The build's steps, its links with their directories, and what could not be learnt."""
     try:
-        commands = build_steps.read(top, manager)
-    except build_steps.Unreadable as error:
-        return [], [f"Your own link is not known: {error}. --link_command measures by it."]
+        listing = build_steps.read(build, manager, make_command, search_make=not given)
+    except steps.Unreadable as error:
+        return build_steps.Steps([]), [], [f"Your own link is not known: {error}. {_WAYS_TO_TELL}"]
     found, problems = [], []
-    for command in commands:
-        reader.note_archive(command)
-        if reader.is_link(command):
+    for command in (command for step in listing.steps for command in step.commands):
+        reader.note_archive(command, may_be_part=listing.from_make)
+        # Make also runs the compiler and the linker to ask them things.
+        if reader.is_link(command) and not _QUESTIONS.fullmatch(" ".join(command.arguments)):
             try:
-                found.append((Path(command.directory), linker_command.resolve(manager, command)))
+                found.append(reader.resolve(command))
             except ProcessFailed as error:
                 problems.append(f"The link of {command.output} cannot be read: {_brief(error)}")
-    return found, problems
+    if listing.from_make:
+        # What was not built is no part of the recorded build.
+        built = [step for step in found if real_path(step[0], step[1].output).exists()]
+        if any(not step.is_partial for _, step in built):
+            found = [step for step in found if step in built or step[1].is_partial]
+    return listing, found, problems
 
 
-def _given_links(
-    reader: Reader, given: Given, manager: CancellationManager
-) -> list[tuple[Path, LinkerCommand]]:
+def _covers(
+    recipes: Sequence[Recipe], reader: Reader, modules: Collection[str], listing: build_steps.Steps
+) -> bool:
+    """Whether the links can be taken for all of the build's. A script may hide one from make -n."""
+    known = set(modules_in(reader.archives)).union(*(recipe.modules for recipe in recipes))
+    return not listing.from_make or len(known) > len(modules) / 2
+
+
+def _given_links(reader: Reader, given: Given) -> list[tuple[Path, LinkerCommand]]:
     subject = f"the link command `{given.command}`"
     if not given.directory.is_dir():
         raise UserError(f"{subject} is to run in {given.directory}, which is not a folder.")
     if "$(" in given.command or "`" in given.command:
         raise UserError(f"{subject} runs other commands for its words. Write their output instead.")
     try:
-        commands = build_steps.split(given.command, given.directory.resolve(), wildcards=True)
+        commands = steps.split(given.command, given.directory.resolve())
         for command in commands:
             reader.note_archive(command)
-        found = [
-            (Path(command.directory), linker_command.resolve(manager, command))
-            for command in filter(reader.is_link, commands)
-        ]
+        found = list(map(reader.resolve, filter(reader.is_link, commands)))
     except (ValueError, ProcessFailed) as error:
         raise UserError(f"{subject} cannot be read. Correct it: {_brief(error)}") from None
     if not found:
@@ -156,7 +184,9 @@ class _Check:
         toolchain: Toolchain,
         top: Path,
         objects: Mapping[str, bytes],
+        from_make: bool,
     ) -> None:
+        self._from_make = from_make
         self._tools = manager, toolchain
         self._top = top
         self._objects = objects
@@ -174,8 +204,8 @@ class _Check:
                         raise ProcessFailed(f"its module {absent[0]} does not compile")
                     if absent := [name for name in recipe.libraries if name not in working]:
                         raise ProcessFailed(f"it needs {absent[0]}, which does not link")
-                    self._inspect(recipe, workshop.link(recipe))
-                    working[recipe.target] = recipe
+                    guessed = self._from_make and recipe.target not in given
+                    working[recipe.target] = self._verified(recipe, workshop, guessed)
                 except ProcessFailed as error:
                     failure = f"link of {recipe.name} fails in {recipe.directory}"
                     if recipe.target in given:
@@ -187,20 +217,38 @@ class _Check:
                     )
         return list(working.values())
 
-    def _inspect(self, recipe: Recipe, path: Path) -> None:
+    def _verified(self, recipe: Recipe, workshop: Workshop, guessed: bool) -> Recipe:
+        """The recipe, or if it is `guessed` a variant that gives the built file's size."""
+        file = self._top / recipe.target
+        try:
+            [built] = sizes.measure(*self._tools, [file])
+        except ProcessFailed:
+            built = None  # It is not built, or a later step made something else of it.
+        if guessed and built:
+            recipe = variants.with_linker_of(file, recipe, *self._tools)
+        expected = None if recipe.without_lto else built
+        for variant, change in variants.of(recipe, *self._tools) if guessed and expected else ():
+            with contextlib.suppress(ProcessFailed):
+                path = workshop.link(variant)
+                if sizes.measure(*self._tools, [path]) == [expected]:
+                    self._functions.update(image.read_layout(*self._tools, path))
+                    if change:
+                        self.notes.append(
+                            f"{recipe.name} has the built file's size only with {change}, so "
+                            "that is taken to have been among make's arguments."
+                        )
+                    return variant
+        path = workshop.link(recipe)
         [size] = sizes.measure(*self._tools, [path])
         self._functions.update(image.read_layout(*self._tools, path))
-        if recipe.without_lto:
-            return
-        try:
-            [built] = sizes.measure(*self._tools, [self._top / recipe.target])
-        except ProcessFailed:
-            return  # It is not built, or a later step made something else of it.
-        if built != size:
+        if expected and expected != size:
             self.notes.append(
                 f"{recipe.name} links to {size.total:,} bytes here, but the built file has "
-                f"{built.total:,}. It is out of date, or was made by other steps."
+                f"{expected.total:,}. It is out of date, or was made by other steps."
+                + f" {_WAYS_TO_TELL}"
+                * guessed
             )
+        return recipe
 
     def without_small_tools(self, recipes: Sequence[Recipe]) -> list[Recipe]:
         """Where a library is the product, a tool that uses little of it is the wrong measure."""

@@ -135,7 +135,7 @@ def test_cmake_links_give_the_built_sizes(project, generator, option):
 
     assert said.splitlines() == [
         "Measuring your own link of libshared.so, app.",
-        "Left out as tests, benchmarks or examples: core_test, with 1 module.",
+        "Left out as tests, examples, build tools or unused: core_test, with 1 module.",
     ]
     [program] = project.programs
     linked = project.linked(program)

@@ -2,23 +2,38 @@
 
 import collections
 import dataclasses
+import fnmatch
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from compiler_opt.clang.driver_command import DriverCommand
+from compiler_opt.clang.driver_command import DriverCommand, implied_object
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus.build import BuildObject
-from compiler_opt.link import linker_command
-from compiler_opt.link.archives import Archiver
+from compiler_opt.corpus.flag_edits import without_side_outputs
+from compiler_opt.link import archives, linker_command, linker_script
 from compiler_opt.link.bitcode_inputs import inputs, library_files, option_name
+from compiler_opt.link.link_tree import relative
 from compiler_opt.link.linker_command import LinkerCommand
-from compiler_opt.link.recipe import Archive, Argument, Library, Member, Object, Recipe, Stored
+from compiler_opt.link.recipe import (
+    Archive,
+    Argument,
+    File,
+    Library,
+    Member,
+    Object,
+    Partial,
+    Recipe,
+    Stored,
+    modules_in,
+)
 from compiler_opt.process.cancellation import CancellationManager
 
 _ARCHIVER = re.compile(r"(.+-)?ar(-\d+)?")
 _ADDS_MEMBERS = re.compile(r"-?[csuvDPSTU]*[qr][csuvDPSTU]*")
+_JOINED_OPTION = re.compile(r"-[\w-]+=|-T|")
+_SCRIPT_OPTIONS = frozenset({"T", "script", "dT", "default-script"})
 
 
 def real_path(directory: str | Path, path: str | Path) -> Path:
@@ -39,38 +54,73 @@ class Reader:
         top: Path,
         modules: Mapping[str, BuildObject],
     ) -> None:
-        self._archiver = Archiver(manager, toolchain.clang)
+        self._archiver = archives.Archiver(manager, toolchain.clang)
+        self._manager = manager
         self._top = top
         self._modules = modules
         self._compilers = {item.command.compiler for item in modules.values() if item.command}
+        self._by_path: dict[Path, str] = {}
         # A command that goes from sources to a program names its modules by their sources.
-        self._by_path = {source_of(item): name for name, item in modules.items()}
+        self._by_source: dict[Path, list[str]] = collections.defaultdict(list)
         self._by_file_name: dict[str, list[str]] = collections.defaultdict(list)
         for name, item in modules.items():
+            self._by_source[source_of(item)].append(name)
             if not item.overwritten:
                 self._by_path[real_path(item.directory, item.path)] = name
                 self._by_file_name[item.path.name].append(name)
         self._archives: dict[Path, Archive] = {}
+        self._to_unpack: set[Path] = set()
         self._libraries: dict[Path, str] = {}
+        self._partial_links: dict[Path, tuple[Path, LinkerCommand]] = {}
+        self._partials: dict[Path, Partial] = {}
+        self._assembled: dict[tuple[Path, Path], Stored] = {}
 
     @property
     def archives(self) -> list[Archive]:
         return [archive for archive in self._archives.values() if archive.modules]
 
-    def note_archive(self, command: DriverCommand) -> None:
-        """Learns an archive's members if `command` packs one, so that it need not be built."""
+    def note_archive(self, command: DriverCommand, may_be_part: bool = False) -> None:
+        """Learns an archive's members if `command` packs one, so that it need not be built.
+
+        With `may_be_part`, as for make's `ar r $@ $?`, the built archive has the last word.
+        """
         words = [word for word in command.arguments if not word.startswith("--")]
-        packs = _ARCHIVER.fullmatch(Path(command.compiler).name) and len(words) > 2
-        if packs and _ADDS_MEMBERS.fullmatch(words[0]):
-            path, *files = (real_path(command.directory, word) for word in words[1:])
-            earlier = self._archives[path].members if path in self._archives else ()
-            members = dict.fromkeys([*earlier, *map(self._member, files)])
-            self._archives[path] = Archive(self.name_of(path), tuple(members))
+        if not _ARCHIVER.fullmatch(Path(command.compiler).name) or len(words) < 3:
+            return
+        while words[0].startswith("-") and words[1].startswith("-") and len(words) > 3:
+            words[:2] = [words[0] + words[1][1:]]
+        if not _ADDS_MEMBERS.fullmatch(words[0]):
+            return
+        thin = "T" in words[0] or "--thin" in command.arguments
+        path = real_path(command.directory, words[1])
+        members = list(self._archives[path].members if path in self._archives else ())
+        for word in words[2:]:
+            file = Path(command.directory, word)
+            members.append(self._member(file, os.path.relpath(file, path.parent)))
+        self._archives[path] = Archive(self.name_of(path), tuple(dict.fromkeys(members)), thin)
+        # A thin archive takes in the members of those that it is given.
+        files = (Path(command.directory, word) for word in words[2:])
+        if may_be_part or (thin and any(map(archives.is_archive, files))):
+            self._to_unpack.add(path)
+
+    def resolve(self, command: DriverCommand) -> tuple[Path, LinkerCommand]:
+        """The link's directory and its linker's command. Raises `ProcessFailed`."""
+        link = linker_command.resolve(self._manager, command)
+        output = real_path(command.directory, link.output)
+        for source, language in command.sources.items():
+            # Assembly that the link command itself compiles leaves no object on disk.
+            path = real_path(command.directory, source)
+            if language.startswith("assembler") and path.is_file():
+                with self._manager.scratch_folder() as folder:
+                    file = folder / implied_object(source)
+                    flags = [*without_side_outputs(command.flags), "-w", "-c", "-x", language]
+                    words = [command.compiler, *flags, source, "-o", str(file)]
+                    self._manager.run(words, cwd=command.directory, env=command.environment)
+                    self._assembled[path, output] = Stored(file.name, file.read_bytes())
+        return Path(command.directory), link
 
     def is_link(self, command: DriverCommand) -> bool:
         program = command.compiler
-        if "-r" in command.arguments or "--relocatable" in command.arguments:
-            return False
         if linker_command.is_linker(program):
             return True
         return command.links and (program in self._compilers or linker_command.is_driver(program))
@@ -79,84 +129,228 @@ class Reader:
         return str(path.relative_to(self._top) if path.is_relative_to(self._top) else path)
 
     def recipes(self, links: Iterable[tuple[Path, LinkerCommand]]) -> list[Recipe]:
-        """A recipe for each pair of a directory and a link. Raises `ProcessFailed`."""
+        """A recipe for each pair of a directory and a final link. Raises `ProcessFailed`."""
         outputs = {real_path(folder, link.output): (folder, link) for folder, link in links}
+        self._partial_links = {path: step for path, step in outputs.items() if step[1].is_partial}
         for path, (_, link) in outputs.items():
             options = set(map(option_name, link.arguments))
             # Without a soname, its users would record the scratch path and change in size.
             named = options & {"soname", "h"} or not path.exists()
             if options & {"shared", "Bshareable"} and named:
                 self._libraries[path] = self.name_of(path)
-        return [self._recipe(path, *step) for path, step in outputs.items()]
+        # Archives were noted before the partial links that they hold.
+        for path, archive in list(self._archives.items()):
+            members = (
+                self._member(Path(each), os.path.relpath(each, path.parent))
+                if isinstance(each, str) and Path(each) in self._partial_links
+                else each
+                for each in archive.members
+            )
+            self._archives[path] = dataclasses.replace(archive, members=tuple(members))
+        return [self._recipe(p, *step) for p, step in outputs.items() if not step[1].is_partial]
 
     def _recipe(self, output: Path, directory: Path, link: LinkerCommand) -> Recipe:
-        folders = [directory / word[2:] for word in link.arguments if word.startswith("-L")]
-        arguments: list[Argument] = []
-        files: list[str] = []
-        for word, is_input, static in inputs(link.arguments):
-            path = None
-            if is_input and word.startswith("-l"):
-                path = self._search(word[2:], folders, static)
-            elif is_input:
-                path = real_path(directory, re.sub(r"^(-[\w-]+=|-T)", "", word))
-            named_inside = word.startswith("-") and not word.startswith("-l")
-            ours = self._input(path) if path and not named_inside else None
-            arguments.append(ours or word)
-            if isinstance(ours, Archive):
-                files += [member for member in ours.members if isinstance(member, str)]
-            elif path and not ours and os.path.isfile(path):  # noqa: PTH113 (a long word is no error)
-                files.append(str(path))
+        found = _Inputs(self, directory.resolve(), output, link)
         # Debug information has no size, and copying it takes most of a link's time.
-        arguments.append("--strip-debug")
-        if Path(link.linker).name.startswith(("ld.lld", "wasm-ld")):
-            arguments.append("--threads=1")
-        if Path(link.linker).name.startswith("wasm-ld"):
-            arguments.append("--no-demangle")
         recipe = Recipe(
             self.name_of(output),
             link.linker,
-            str(directory),
-            tuple(arguments),
-            tuple(dict.fromkeys(files)),
+            str(directory.resolve()),
+            (*found.arguments, "--strip-debug"),
+            tuple(dict.fromkeys(found.files)),
+            indirect=tuple(found.indirect),
         )
         commands = (self._modules[name].command for name in recipe.modules)
-        return dataclasses.replace(recipe, without_lto=any(c and c.lto for c in commands))
+        lto = any(command and command.lto for command in commands)
+        linker = Path(link.linker).name
+        # Many links run at once, but an LTO link needs its threads.
+        more = ["--threads=1"] * (linker.startswith(("ld.lld", "wasm-ld")) and not lto)
+        more += ["--no-demangle"] * linker.startswith("wasm-ld")
+        return dataclasses.replace(recipe, arguments=(*recipe.arguments, *more), without_lto=lto)
 
-    def _search(self, library: str, folders: Sequence[Path], static: bool) -> Path | None:
-        """The file that `-l` finds, or will find once the build has run."""
-        for folder in folders:
-            for name in library_files(library, static):
-                path = real_path(folder, name)
-                if path in self._archives or path in self._libraries or path.exists():
-                    return path
-        return None
+    def knows(self, path: Path) -> bool:
+        """Whether the file exists, or will once the build has run."""
+        known: list[Container[Path]] = [self._archives, self._libraries, self._by_path]
+        known.append(self._partial_links)
+        return any(path in each for each in known) or os.path.isfile(path)  # noqa: PTH113 (a long word is no error)
 
-    def _input(self, path: Path) -> Object | Archive | Library | None:
+    def compiled(self, source: Path, output: Path) -> Object | Stored | None:
+        """The object of a source that is compiled by the command that links `output`."""
+
+        def made_here(name: str) -> bool:
+            command = self._modules[name].command
+            return bool(command and real_path(command.directory, command.output or "") == output)
+
+        names = self._by_source.get(source)
+        if not names:
+            return self._assembled.get((source, output))
+        return Object(max(reversed(names), key=made_here))
+
+    def library(self, path: Path) -> Library | None:
+        return Library(self._libraries[path]) if path in self._libraries else None
+
+    def file(self, path: Path) -> Object | Partial | Archive | None:
+        """What must be made again in place of the file at the real `path`, if anything."""
         if path in self._by_path:
             return Object(self._by_path[path])
-        if path in self._libraries:
-            return Library(self._libraries[path])
-        if path not in self._archives and path.suffix == ".a" and path.is_file():
-            self._archives[path] = Archive(self.name_of(path), self._unpack(path))
+        if path in self._partial_links:
+            # Taken off the list first, so that a link that names its own output ends.
+            self._partials[path] = Partial(self._recipe(path, *self._partial_links.pop(path)))
+        if path in self._partials:
+            return self._partials[path] if self._partials[path].link.modules else None
+        if (path not in self._archives or path in self._to_unpack) and archives.is_archive(path):
+            self._to_unpack.discard(path)
+            noted = self._archives.get(path)
+            built = self._unpack(path, set(noted.modules if noted else ()))
+            if not noted or set(built.modules) >= set(noted.modules):
+                self._archives[path] = built
         archive = self._archives.get(path)
         return archive if archive and archive.modules else None
 
-    def _member(self, path: Path) -> Member:
-        return Object(self._by_path[path]) if path in self._by_path else str(path)
+    def _member(self, file: Path, name: str) -> Member:
+        path = real_path("/", file)
+        if not archives.is_archive(path) and isinstance(ours := self.file(path), Object | Partial):
+            return dataclasses.replace(ours, path=name)
+        return str(path)
 
-    def _unpack(self, archive: Path) -> tuple[Member, ...]:
-        """The members of an archive that no known command packs, if a module may be one."""
-        if not any(Path(name).name in self._by_file_name for name in self._archiver.names(archive)):
-            return ()
-        return tuple(
-            self._identify(each) if isinstance(each, Stored) else self._member(each.resolve())
-            for each in self._archiver.members(archive)
-        )
+    def _unpack(self, path: Path, likely: set[str]) -> Archive:
+        """A built archive. It has no members unless a module may be one."""
+        names = self._archiver.names(path)
+        partials = {each.name: each for each in (*self._partial_links, *self._partials)}
+        members: list[Member] = []
+        if thin := archives.is_thin(path):
+            members += (self._member(path.parent / name, name) for name in names)
+        elif any(Path(name).name in self._by_file_name or name in partials for name in names):
+            for each in self._archiver.members(path):
+                assert isinstance(each, Stored)
+                partial = partials.get(each.file_name)
+                if partial and partial.is_file() and partial.read_bytes() == each.content:
+                    members.append(self._member(partial, each.file_name))
+                else:
+                    members.append(self._identify(each, likely))
+        return Archive(self.name_of(path), tuple(members), thin)
 
-    def _identify(self, member: Stored) -> Member:
+    def _identify(self, member: Stored, likely: set[str]) -> Member:
         """By content, because another library may well have a member of the same name."""
-        for module in self._by_file_name.get(member.file_name, ()):
+        # libtool renames members whose names clash.
+        names = self._by_file_name.get(re.sub(r"^lt\d+-", "", Path(member.file_name).name), [])
+        for module in sorted(names, key=lambda name: name not in likely):
             path = self._modules[module].path
-            if path.is_file() and path.read_bytes() == member.content:
-                return Object(module)
+            # Make deletes an object that is only a step on the way to an archive.
+            if path.read_bytes() == member.content if path.is_file() else module in likely:
+                return Object(module, path=member.file_name)
         return member
+
+
+class _Inputs:
+    """The arguments of one link, with each file that must be made again in its place."""
+
+    def __init__(self, reader: Reader, directory: Path, output: Path, link: LinkerCommand) -> None:
+        self._reader = reader
+        self._directory = directory
+        self._output = output
+        self._folders = [word[2:] for word in link.arguments if word.startswith("-L")]
+        self._opens_placed = "lld" not in Path(link.linker).name
+        # By their names as the link spells them.
+        self._scripts: dict[str, str] = {}
+        self._replaced: set[str] = set()
+        self.files: list[str] = []
+        self.indirect: list[File] = []
+        self.arguments: list[Argument] = []
+        words = zip(("", *link.arguments), inputs(link.arguments), strict=False)
+        for before, (word, is_input, static) in words:
+            self.arguments.append(self._argument(word, before, static) if is_input else word)
+        self._follow_absolute_paths()
+
+    def _argument(self, word: str, before: str, static: bool) -> Argument:
+        if word.startswith("-l"):
+            name = self._search(library_files(word[2:], static), self._folders)
+            return (self._take(name) if name else None) or word
+        option, name = _option_and_value(word)
+        if option_name(option or ("" if "=" in before else before)) in _SCRIPT_OPTIONS:
+            name = self._search([name], ["", *self._folders]) or name
+        elif option or option_name(before) in ("R", "just-symbols"):
+            self._note(name)
+            return word
+        path = real_path(self._directory, name)
+        return self._reader.compiled(path, self._output) or self._take(name) or word
+
+    def _search(self, names: Sequence[str], folders: Sequence[str]) -> str | None:
+        """The file that the linker finds, or will find once the build has run."""
+        paths = (os.path.join(folder, name) for folder in folders for name in names)  # noqa: PTH118 (keeps the spelling)
+        return next((p for p in paths if self._reader.knows(real_path(self._directory, p))), None)
+
+    def _note(self, name: str) -> None:
+        if os.path.isfile(path := real_path(self._directory, name)):  # noqa: PTH113 (a long word is no error)
+            self.files.append(str(path))
+
+    def _take(self, name: str) -> File | Library | None:
+        path = real_path(self._directory, name)
+        if library := self._reader.library(path):
+            return library
+        ours = self._reader.file(path)
+        if ours is None:
+            self._note(name)
+            if name not in self._scripts and os.path.isfile(path):  # noqa: PTH113
+                self._read_script(name, linker_script.read(path))
+            return None
+        self._replaced.add(name)
+        if isinstance(ours, Archive):
+            self.files += [member for member in ours.members if isinstance(member, str)]
+        elif isinstance(ours, Partial):
+            self.files += ours.link.files
+        return dataclasses.replace(ours, path=relative(self._directory, name))
+
+    def _read_script(self, script: str, text: str | None) -> None:
+        if text is None:
+            return
+        self._scripts[script] = text
+        self._folders += linker_script.search_folders(text)
+        names = list(linker_script.inputs(text))
+        names += linker_script.placed_objects(text) if self._opens_placed else []
+        for word in names:
+            if word.startswith("-l"):
+                name = self._search(library_files(word[2:], static=False), self._folders)
+            else:
+                name = self._search([word], [os.path.dirname(script), "", *self._folders])  # noqa: PTH120
+            if name and name not in self._replaced:
+                ours = self._take(name)
+                if ours and not isinstance(ours, Library):
+                    self.indirect.append(ours)
+
+    def _follow_absolute_paths(self) -> None:
+        """A replaced file has a relative path, so what names it by an absolute one must change."""
+        absolute = [name for name in self._replaced if name.startswith("/")]
+        if not absolute:
+            return
+
+        def moved(name: str) -> str:
+            """`name` may be a file, a folder or a pattern."""
+            pattern = name.rstrip("/")
+            named = (*absolute, *self._scripts)
+            if any(fnmatch.fnmatchcase(p, pattern) or p.startswith(f"{pattern}/") for p in named):
+                return relative(self._directory, name)
+            return name
+
+        needed = {n for n, t in self._scripts.items() if linker_script.with_paths(t, moved) != t}
+        if not needed and not modules_in(self.indirect):
+            return
+        for name, text in self._scripts.items():
+            content = os.fsencode(linker_script.with_paths(text, moved))
+            path = relative(self._directory, name)
+            if name in needed:
+                self.indirect.append(Stored(Path(name).name, content, path=path))
+        for position, word in enumerate(self.arguments):
+            if isinstance(word, str):
+                option, name = (
+                    ("-L", word[2:]) if word.startswith("-L") else _option_and_value(word)
+                )
+                if name.startswith("/") and (option == "-L" or name in self._scripts):
+                    self.arguments[position] = option + moved(name)
+
+
+def _option_and_value(word: str) -> tuple[str, str]:
+    """`--script=x` and `-Tx` in two. A plain word has no option."""
+    match = _JOINED_OPTION.match(word)
+    assert match
+    return match[0], word[match.end() :]

@@ -1,0 +1,56 @@
+"""Finds the programs that a build makes for its own use."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from compiler_opt.corpus.build import BuildObject
+from compiler_opt.corpus.recipes import real_path, source_of
+from compiler_opt.link.recipe import Recipe
+from compiler_opt.link.steps import Step
+
+_INCLUDED = (".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".def", ".S", ".s", ".ld", ".lds")
+
+
+def find(
+    recipes: Sequence[Recipe], steps: Sequence[Step], modules: Mapping[str, BuildObject], top: Path
+) -> set[str]:
+    """The targets that generate a source or header, or are the host's in a cross build."""
+    sources = {source_of(item).name for item in modules.values()}
+    used = set()
+    for step in steps:
+        if step.output.endswith(_INCLUDED) or Path(step.output).name in sources:
+            for command in step.commands:
+                words = [command.compiler, *command.arguments]
+                used |= {real_path(command.directory, word) for word in words}
+    tools = {r.target for r in recipes if _as_run(top / r.target) in used}
+    cross = {r.target for r in recipes if any(_is_cross(modules[name]) for name in r.modules)}
+    return tools | {r.target for r in recipes if cross and r.target not in cross}
+
+
+def not_installed(recipes: Sequence[Recipe], top: Path) -> set[str]:
+    """The targets that Automake's makefiles list as `noinst_PROGRAMS` or `check_PROGRAMS`."""
+    programs = set()
+    for folder in {Path(recipe.directory) for recipe in recipes}:
+        if not (folder / "Makefile").is_file():
+            continue
+        text = os.fsdecode((folder / "Makefile").read_bytes()).replace("\\\n", " ")
+        values = dict(re.findall(r"^(\w+) = (.*)", text, re.MULTILINE))
+        names = f"{values.get('noinst_PROGRAMS', '')} {values.get('check_PROGRAMS', '')}"
+        # Automake moves those under a condition into variables of its own.
+        names += " ".join(["", *(values.get(each, "") for each in re.findall(r"am__\w+", names))])
+        programs |= {folder / name for name in names.replace("$(EXEEXT)", "").split()}
+    return {recipe.target for recipe in recipes if _as_run(top / recipe.target) in programs}
+
+
+def _as_run(program: Path) -> Path:
+    """libtool keeps a program in `.libs`, and a script that runs it in its place."""
+    return program.parents[1] / program.name if program.parent.name == ".libs" else program
+
+
+def _is_cross(item: BuildObject) -> bool:
+    flags = item.command.flags if item.command else []
+    pairs = zip(["", *flags], flags, strict=False)
+    targets = [f.removeprefix("--target=") for b, f in pairs if b == "-target" or "--target=" in f]
+    return bool(targets) and not re.match(rf"{os.uname().machine}-.*linux", targets[-1])
