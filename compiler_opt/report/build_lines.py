@@ -1,5 +1,6 @@
 """The line that puts a policy into a build, for each build system."""
 
+import collections
 import configparser
 import dataclasses
 import json
@@ -8,9 +9,15 @@ import re
 import shlex
 import shutil
 import sysconfig
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from compiler_opt.clang.driver_command import DriverCommand
+from compiler_opt.corpus import configurations
+from compiler_opt.corpus.build import read_build
+from compiler_opt.errors import UserError
+from compiler_opt.link.make_steps import MAKEFILES
 from compiler_opt.policy import link_policy
 
 _LAUNCHER = "compiler-opt-cc"
@@ -50,7 +57,7 @@ def cmake_options(policy_path: Path) -> list[str]:
 
 @dataclasses.dataclass(frozen=True)
 class Instructions:
-    # A shell command each for CMake, Make and Meson.
+    # A shell command each for CMake, Make and Meson, and in a GN build for GN.
     lines: dict[str, str] = dataclasses.field(default_factory=dict)
     # The system whose line changes the user's own build folder, and keeps its flags.
     system: str | None = None
@@ -59,9 +66,13 @@ class Instructions:
 
 
 def instructions(
-    policy_path: Path, clang: Path, in_link: bool = False, build: Path | None = None
+    policy_path: Path,
+    clang: Path,
+    in_link: bool = False,
+    build: Path | None = None,
+    targets: Sequence[str] = (),
 ) -> Instructions:
-    """With `in_link`, links go through the launcher too."""
+    """With `in_link`, links go through the launcher too. `targets` are those of --link_target."""
     launcher = _launcher(policy_path)
     # Quoted twice: Make and Meson split these values again.
     compilers = {
@@ -69,6 +80,9 @@ def instructions(
         "CXX": shlex.join([*launcher, *_for_cxx(clang)]),
     }
     make = {name: value.replace("$", "$$") for name, value in compilers.items()}
+    recorded = _recorded(build, targets) if build else []
+    if build and recorded:
+        make = _for_make(build, recorded, launcher) or make
     lines = {
         "CMake": f"cmake -B build {_assignments(_cmake(launcher, in_link))}",
         "Make": f"make {_assignments(make)}",
@@ -78,11 +92,92 @@ def instructions(
     if build and (cache := build / "CMakeCache.txt").exists():
         options = _cmake(launcher, in_link, os.fsdecode(cache.read_bytes()))
         lines["CMake"] = f"cmake {folder} {_assignments(options)}"
-        return Instructions(lines, "CMake", f"cmake --build {folder} --clean-first")
+        names = configurations.choose(recorded, targets)
+        choices = [f" --config {shlex.quote(name)}" for name in names] or [""]
+        rebuilds = (f"cmake --build {folder}{choice} --clean-first" for choice in choices)
+        return Instructions(lines, "CMake", " && ".join(rebuilds))
+    if build and (again := _configure_again(build, launcher)):
+        lines["Make"] = f"(cd {folder} && {again})"
+        return Instructions(lines, "Make", f"make -C {folder} clean && make -C {folder}")
+    if build and (build / "args.gn").is_file():
+        return Instructions(lines | {"GN": _gn(build, launcher)}, "GN", f"ninja -C {folder}")
     if build and (again := _meson_again(build, policy_path)):
         lines["Meson"] = f"{_assignments(compilers)} {again}"
         return Instructions(lines, "Meson", f"meson compile -C {folder}")
     return Instructions(lines)
+
+
+def _recorded(build: Path, targets: Sequence[str]) -> list[DriverCommand]:
+    try:
+        return [item.command for item in read_build(build, targets=targets).objects if item.command]
+    except UserError:
+        return []
+
+
+def _text(file: Path) -> str:
+    return os.fsdecode(file.read_bytes()) if file.is_file() else ""
+
+
+def _is_clang(program: str) -> bool:
+    return "clang" in Path(program).name + Path(shutil.which(program) or "/").resolve().name
+
+
+def _for_make(
+    build: Path, recorded: Sequence[DriverCommand], launcher: list[str]
+) -> dict[str, str]:
+    """The build's own compilers, since makefiles choose flags by their names. Never gcc."""
+    values = {}
+    for compiler, _ in collections.Counter(each.compiler for each in recorded).most_common():
+        name = "CXX" if "++" in Path(compiler).name else "CC"
+        if name not in values and _is_clang(compiler):
+            words = shlex.join([*launcher, _short(Path(compiler))]).replace("$", "$$")
+            values[name] = words + _own_flags(build, name, recorded)
+    return values
+
+
+def _own_flags(build: Path, name: str, recorded: Sequence[DriverCommand]) -> str:
+    """What follows the compiler in the makefile's `CC`, which the line would replace."""
+    text = next(filter(None, (_text(build / file) for file in MAKEFILES)), "")
+    pattern = rf"^{name}\s*(?:[:?]*=.*?clang\S*|\+=)[ \t]+([^#\n]*[^#\s])"
+    found = re.findall(pattern, text.replace("\\\n", " "), re.MULTILINE)
+    used = {word for command in recorded for word in command.arguments}
+    # Make's command line or a condition may have set them aside.
+    kept = [each for each in found if used.issuperset(w for w in each.split() if "$" not in w)]
+    return "".join(f" {each}" for each in dict.fromkeys(kept))
+
+
+def _configure_again(build: Path, launcher: list[str]) -> str | None:
+    """For Autoconf. `make CC=...` would not reach libtool, which links with configure's CC."""
+    values = dict(re.findall(r"^(CC|CXX|srcdir) = (.*)", _text(build / "Makefile"), re.MULTILINE))
+    script = Path(values.pop("srcdir", "."), "configure")
+    given = re.search(r"^ac_cs_config=(.*)", _text(build / "config.status"), re.MULTILINE)
+    compilers = {
+        name: f"{shlex.join(launcher)} {value}"
+        for name, value in values.items()
+        if any(map(_is_clang, value.split())) and _LAUNCHER not in value
+    }
+    # configure splits CC at spaces, and takes quotes as they are.
+    if not (given and compilers and (build / script).is_file()) or "'" in shlex.join(launcher):
+        return None
+    try:
+        words = shlex.split("".join(shlex.split(given[1])))
+    except ValueError:
+        return None
+    # A cache refuses another compiler.
+    dropped = ("-C", "--config-cache", "--cache-file", *(f"{name}=" for name in compilers))
+    words = [word for word in words if not word.startswith(dropped)]
+    program = os.path.join(".", script)  # noqa: PTH118 (keeps the dot)
+    return f"{shlex.join([program, *words])} {_assignments(compilers)}"
+
+
+def _gn(build: Path, launcher: list[str]) -> str:
+    """GN has no launcher of its own, but many projects' toolchains have Chromium's `cc_wrapper`."""
+    files = _text(build / "build.ninja.d").split()[1:]
+    if not any("cc_wrapper" in _text(build / file) for file in files if file != "./args.gn"):
+        return f'# In tool("cc") and tool("cxx"), put this before clang: {shlex.join(launcher)}'
+    value = re.sub(r'["$\\]', r"\\\g<0>", shlex.join(launcher))
+    setting = shlex.quote(f'cc_wrapper = "{value}"')
+    return f"printf '\\n%s\\n' {setting} >> {shlex.quote(str(build / 'args.gn'))}"
 
 
 def _meson_again(build: Path, policy_path: Path) -> str | None:
