@@ -45,6 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     command.define(flags.DEFINE_multi_string, "link_target", [], text)
     text = "A link command to measure by, as typed in the build folder."
     command.define(flags.DEFINE_multi_string, "link_command", [], text)
+    text = "The make command of the build, as typed in its folder. By default, it is worked out."
+    command.define(flags.DEFINE_string, "make_command", "", text)
     text = "Measure by the standard link of all objects, not by the build's own."
     command.define(flags.DEFINE_bool, "standard_link", False, text)
     session.define_compiling(command)
@@ -61,6 +63,7 @@ def _run(options: flags.FlagValues) -> None:
         options.link_target,
         options.link_command,
         options.standard_link,
+        options.make_command,
     )
     report = run(request, options, session.budget(options))
     print_report(report)
@@ -90,6 +93,7 @@ class Request:
     link_targets: Sequence[str] = ()
     link_commands: Sequence[str] = ()
     standard_link: bool = False
+    make_command: str = ""
 
 
 def run(request: Request, options: flags.FlagValues, budget: Budget) -> dict[str, Any]:
@@ -101,7 +105,7 @@ def run(request: Request, options: flags.FlagValues, budget: Budget) -> dict[str
         with atomic.exclusive(output):
             check_replaceable(output)
             outputs.check_replaceable(output, trains=True)
-            build = read_build(request.build)
+            build = read_build(request.build, targets=request.link_targets)
             notes, extent = _extract(request, build, chosen, options.num_workers, budget, terminal)
             with session.compiling(options, chosen, output / "corpus", terminal) as (pool, corpus):
                 improved = plan.improve(
@@ -162,7 +166,15 @@ def _extract(
         folder = request.build if request.build.is_dir() else request.build.parent
         given = [links.Given(command, folder.absolute()) for command in request.link_commands]
         notes = links.learn(
-            build, results, corpus, manager, toolchain, given, request.link_targets, workers
+            build,
+            results,
+            corpus,
+            manager,
+            toolchain,
+            given,
+            request.link_targets,
+            workers,
+            request.make_command,
         )
     terminal.say("\n".join(notes))
     return notes, extent
