@@ -91,7 +91,7 @@ export CFLAGS = {ARM} -I$(OUT)
 export CC
 $(shell mkdir -p $(OUT); touch {project.folder}/stamp)
 -include settings.mk
-all: $(OUT)/board.o $(OUT)/main.o $(OUT)/fw.ld
+all: $(OUT)/board.o $(OUT)/main.o $(OUT)/fw.cmd
 \t@$(MAKE) -sC drv
 \t+@date > $(OUT)/log
 \t@$(MAKE) -C image
@@ -100,7 +100,7 @@ $(OUT)/gen: gen.c ; @$(CC) $< -o $@
 $(OUT)/value.h: $(OUT)/gen ; @$< > $@
 $(OUT)/main.o: main.c $(OUT)/value.h ; @$(CC) $(CFLAGS) -c $< -o $@
 $(OUT)/board.o: boards/$(BOARD)/board.c ; @$(CC) $(CFLAGS) -c $< -o $@
-$(OUT)/fw.ld: fw.ld.in ; @sed s/RAM/0x20000000/ $< > $@
+$(OUT)/fw.cmd: fw.cmd.in ; @sed s/RAM/0x20000000/ $< > $@
 """,
             "drv/Makefile": """
 $(OUT)/libd.a: $(OUT)/both.o ; llvm-ar rcT $@ $?
@@ -109,9 +109,9 @@ $(OUT)/%.o: %.c ; $(CC) $(CFLAGS) -c $< -o $@
 """,
             "image/Makefile": """
 $(OUT)/fw: $(OUT)/main.o $(OUT)/board.o $(OUT)/libd.a
-\t@if true; then (cd $(OUT) && $(LD) -T fw.ld `echo main.o` board.o -L. -ld -o fw); fi
+\t@if true; then (cd $(OUT) && $(LD) -T fw.cmd `echo main.o` board.o -L. -ld -o fw); fi
 """,
-            "fw.ld.in": "SECTIONS { .text : { *(.text*) } .ram RAM : { *both.o(.data*) } }",
+            "fw.cmd.in": "SECTIONS { .text : { *(.text*) } .ram RAM : { *both.o(.data*) } }",
             "gen.c": 'int puts(const char *); int main(void) { puts("#define V 3"); }',
             "main.c": '#include "value.h"\nint burn(int); int _start(void) { return burn(V); }',
             "boards/pico/board.c": "int board = 1;",
@@ -160,10 +160,14 @@ maker: maker.o ; $(CC) $^ -o $@
 
 def test_one_command_from_sources_and_assembly_to_a_program(project):
     start = ".globl _start\n_start: call TARGET\n"
-    makefile = "app: start.S main.c part.c ; clang -Oz -DTARGET=main -nostdlib -static $^ -o $@"
+    makefile = """
+LEVEL = -O2
+CFLAGS = $(LEVEL) -DTARGET=main -nostdlib -static
+app: start.S main.c part.c ; clang $(CFLAGS) $^ -o $@
+"""
     project.write({**PROGRAM, "start.S": start, "Makefile": makefile})
-    project.shell("bear -- make")
-    assert project.learn() == "Measuring your own link of app."
+    project.shell("bear -- make LEVEL=-Oz")
+    assert project.learn().startswith("Measuring your own link of app.")
     project.assert_same_images("app")
 
 
@@ -280,12 +284,12 @@ def test_scripts_see_the_paths_of_the_real_link(project, linker):
     patterns += [f"{top}/whole.o", "*listed.o", "*libg.a:"]
     sections = [f".s{n} {n + 1}M : {{ {each}(.text*) }}" for n, each in enumerate(patterns)]
     script = f"INPUT(build/flash.o) GROUP(-lg) SECTIONS {{ {' '.join(sections)} }}"
-    project.write({"x.ld": script, "inputs": "listed.o"})
+    project.write({"x.cmd": script, "inputs": "listed.o"})
     steps = [f"clang -Oz -c {name}.c -o {name}.o" for name in names]
     steps += ["ar rc drv/libd.a drv/burn.o", "ar rcT thin/t.a thin/deep/a.o"]
     steps += ["ar rc build/libg.a grouped.o"]
     steps += [
-        f"clang -nostdlib -static -fuse-ld={linker[3:]} -L{top}/build -T{top}/x.ld -e start "
+        f"clang -nostdlib -static -fuse-ld={linker[3:]} -L{top}/build -T{top}/x.cmd -e start "
         f"-Wl,-uburn,-ua,-ugrouped arch/start.o {top}/whole.o -Wl,@inputs -Ldrv -ld thin/t.a -o fw"
     ]
     project.write({"Makefile": "all:\n" + "".join(f"\t{step}\n" for step in steps)})

@@ -24,6 +24,11 @@ _SELECTS = re.compile(
     re.IGNORECASE,
 )
 _NAMES_FOLDER = re.compile(r"[OB]|(BUILD|OUT(PUT)?|OBJ)_?(DIR|BASE|ROOT|PATH)?", re.IGNORECASE)
+# Bear leaves these out of the commands that it records.
+_FOR_LINK = re.compile(
+    r"-(nostdlib.*|nostartfiles|nodefaultlibs|nolibc|(no-)?pie|static.*|shared.*|rdynamic|s|r"
+    r"|Wl,.*|Xlinker|[lLTuez].*)"
+)
 
 
 class _Score(NamedTuple):
@@ -106,7 +111,7 @@ class Search:
             len(pairs),
             len(self._recorded.keys() & compiles.keys()),
             sum(_compiler_name(real) == _compiler_name(dry) for real, dry in pairs),
-            -sum(len(set(real.flags) ^ set(dry.flags)) for real, dry in pairs),
+            -sum(len(_compile_flags(real) ^ _compile_flags(dry)) for real, dry in pairs),
         )
         return _Trial(arguments, run, compiles, score)
 
@@ -198,8 +203,10 @@ class Search:
             shared = set.intersection(*(set(each.flags) for each, _ in alike))
             common = [flag for flag in _with_values(real.flags) if shared.issuperset(flag)]
             lacking = [flag for flag in common if flag not in _with_values(dry.flags)]
+            if _compile_flags(dry) - _compile_flags(real):
+                kept = [flag for flag in _with_values(dry.flags) if _FOR_LINK.fullmatch(flag[0])]
+                yield flags, _for_make(itertools.chain(*common, *kept))
             if lacking:
-                yield flags, _for_make(itertools.chain(*common))
                 yield compiler, _for_make([real.compiler, *itertools.chain(*lacking)])
 
     def _switches(self) -> Iterator[tuple[str, str]]:
@@ -209,10 +216,16 @@ class Search:
         yield from ((name, "1") for name in re.findall(r"ifn?def +(\w+)", self._text))
 
 
+def _compile_flags(command: DriverCommand) -> set[tuple[str, ...]]:
+    return {tuple(flag) for flag in _with_values(command.flags) if not _FOR_LINK.fullmatch(flag[0])}
+
+
 def _with_values(flags: Sequence[str]) -> list[list[str]]:
     groups: list[list[str]] = []
     for flag in flags:
-        if groups and (not flag.startswith("-") or groups[-1] in (["-mllvm"], ["-Xclang"])):
+        if groups and (
+            not flag.startswith("-") or groups[-1] in (["-mllvm"], ["-Xclang"], ["-Xlinker"])
+        ):
             groups[-1].append(flag)
         else:
             groups.append([flag])

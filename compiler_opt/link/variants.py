@@ -13,7 +13,7 @@ from compiler_opt.link.recipe import Recipe
 from compiler_opt.process.cancellation import CancellationManager
 
 _FOLDING = ((), ("--icf=safe",), ("--icf=all",))
-_COLLECTING = ((), ("--gc-sections",))
+_COLLECTING = ((), ("--gc-sections",), ("--no-gc-sections",))
 
 
 def with_linker_of(
