@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 # No link reads these, and they are most of what lies beside the objects.
-_UNREAD = (".c", ".cc", ".cpp", ".cxx", ".d", ".dep", ".cmd", ".lo", ".su", ".dwo")
+_UNREAD = (".c", ".cc", ".cpp", ".cxx", ".o.d", ".obj.d", ".o.cmd", ".dep", ".su", ".dwo")
 
 
 def relative(directory: str | Path, path: str) -> str:
@@ -25,8 +25,8 @@ class LinkTree:
         self._root = root
         self._folders = {root}
         root.mkdir()
-        self.real_directory = directory
-        self.directory = self._folder(root, directory)
+        self.real_directory = os.path.realpath(directory)
+        self.directory = self._folder(root, self.real_directory)
 
     def place(self, path: str) -> Path:
         """Where `path`, seen from `directory`, is in the tree. Makes the folders on the way."""

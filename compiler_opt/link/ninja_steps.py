@@ -10,7 +10,7 @@ from pathlib import Path
 from compiler_opt.link.steps import Step, Unreadable
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
-_SEPARATOR = "\x1f"
+_SEPARATOR, _NAME, _CONTENT = "\x1f", "\x1e", "\x1d"
 _COMMAND = re.compile(r"^( +command *= *)", re.MULTILINE)
 _INCLUDE = re.compile(r"^(include|subninja) +(.+?)\r?$", re.MULTILINE)
 
@@ -47,6 +47,9 @@ def _copy(file: Path, top: Path, folder: Path, names: dict[Path, str]) -> str:
     if file not in names:
         names[file] = f"{len(names)}.ninja"
         text = _INCLUDE.sub(include, os.fsdecode(file.read_bytes()))
+        # Ninja 1.11 takes a second use of a rule's variable for a cycle.
+        for variable, mark in (("rspfile_content", _CONTENT), ("rspfile", _NAME)):
+            text = re.sub(rf"\$({variable}\b|\{{{variable}\}})", mark, text)
         text = _COMMAND.sub(rf"\1$rspfile{_SEPARATOR}$rspfile_content{_SEPARATOR}", text)
         (folder / names[file]).write_bytes(os.fsencode(text))
     return names[file]
@@ -59,6 +62,7 @@ def _script(text: str) -> str:
     if not name:
         return script
     content = content.replace("\n", " ")
+    script = script.replace(_NAME, name).replace(_CONTENT, content)
     file = rf"""["']*{re.escape(name.strip("'"))}["']*"""
 
     def for_linker(match: re.Match[str]) -> str:
