@@ -17,6 +17,7 @@ from compiler_opt.benchmark import (
     extraction,
     lto,
     modes,
+    real_builds,
     scale,
     shrinking,
     targets,
@@ -31,7 +32,9 @@ from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager
 
 _TRAINING_SUITES = "references,all,module_reward,few_compiles,unseen,outside,single"
-_OTHER_SUITES = "learners,shrink,lto,targets,evolution,cluster,scale,modes,extraction,csmith"
+_OTHER_SUITES = (
+    "learners,shrink,lto,targets,real_builds,evolution,cluster,scale,modes,extraction,csmith"
+)
 
 
 def main() -> None:
@@ -45,6 +48,8 @@ def main() -> None:
     command.define(flags.DEFINE_list, "lto_builds", ",".join(lto.BUILDS), "For the lto suite.")
     text = "For the targets suite."
     command.define(flags.DEFINE_list, "targets", ",".join(targets.TARGETS), text)
+    text = "For the real_builds suite."
+    command.define(flags.DEFINE_list, "real_builds", ",".join(real_builds.BUILDS), text)
     text = "For the scale suite."
     command.define(flags.DEFINE_multi_integer, "modules", scale.SIZES, text, lower_bound=1)
     command.define(flags.DEFINE_list, "commands", ",".join(scale.COMMANDS), text)
@@ -72,6 +77,7 @@ def _run(options: flags.FlagValues) -> None:
         "shrink": lambda bench: shrinking.shrink(bench, seconds, options.projects),
         "lto": lambda bench: lto.lto(bench, seconds, options.lto_builds),
         "targets": lambda bench: targets.targets(bench, seconds, options.targets),
+        "real_builds": lambda bench: real_builds.real_builds(bench, seconds, options.real_builds),
         "evolution": lambda bench: evolution.evolution(bench, plan),
         "cluster": cluster.cluster,
         "scale": lambda bench: scale.scale(bench, options.modules, options.commands),
@@ -81,6 +87,7 @@ def _run(options: flags.FlagValues) -> None:
     }
     choices = {"suites": list(suites), "projects": list(PROJECTS)}
     choices |= {"lto_builds": list(lto.BUILDS), "targets": list(targets.TARGETS)}
+    choices |= {"real_builds": list(real_builds.BUILDS)}
     for flag, known in choices.items():
         if unknown := set(getattr(options, flag)).difference(known):
             raise flags.Error(f"--{flag} takes {', '.join(known)}, not {min(unknown)}")

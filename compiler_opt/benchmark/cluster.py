@@ -18,10 +18,12 @@ from compiler_opt.cli.terminal import Terminal
 from compiler_opt.corpus import corpus
 from compiler_opt.errors import UserError
 from compiler_opt.policy.protocol import Heuristic
+from compiler_opt.policy.scope import Scope
 from compiler_opt.rollout.baseline import Baseline
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.cluster import PATIENCE_SETTING, ClusterPool
 from compiler_opt.rollout.deployed import Deployed
+from compiler_opt.rollout.guard import Guard
 from compiler_opt.rollout.loopback import Loopback
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Job
@@ -220,7 +222,7 @@ def _costs(bench: Workbench, name: str, trials: int) -> dict[str, Any]:
         Checkpoint(0, anchor, anchor).advanced(1, anchor, [course]).write(folder, names)
         course.measure(agents.network())
         course.review()
-        export.export(agents.network(), folder / "policy", names, course.features(), cache=True)
+        export.export(agents.network(), folder / "policy", names, course.features(), Scope())
         per_round = time.process_time() - before_round
     [turn] = Schedule([course], 1).next_round(math.inf, _TARGET_WORKERS)
     costs = (compiling, count, result_bytes, trainer, scheduler, analysts, per_round, turn.trials)
@@ -233,7 +235,7 @@ def _fed_by_tuning(bench: Workbench, name: str, trials: int) -> float:
         data = corpus.load(bench.corpus([name]))
         [(program, compiles)] = Baseline(pool, data, None, Terminal("benchmark")).programs
         build = Build.link(pool, compiles, [program])
-        search = Search(pool, build, Deployed(), None, build, [0])
+        search = Search(pool, build, Deployed(), None, build, Guard(pool, build, 0, {}), [0])
 
         def used() -> np.ndarray:
             return np.array([_crew_cpu(worker), sum(psutil.Process().cpu_times()[:4])])

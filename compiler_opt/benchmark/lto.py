@@ -1,6 +1,7 @@
 """What `shrink` gains in LTO builds, on the real link."""
 
 import dataclasses
+import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from compiler_opt.corpus.sample_project import COMPILE_FLAGS, SampleProject
 from compiler_opt.report.build_lines import cmake_options
 
 _FLAGS = {"thin": "-flto=thin", "full": "-flto"}
+_PAIRS = {"ninja": 3, "lua": 5}
 BUILDS = tuple(f"{name}-{kind}" for name in ("ninja", "lua") for kind in _FLAGS)
 
 
@@ -34,11 +36,22 @@ def lto(bench: Workbench, seconds: float, builds: Sequence[str]) -> Iterator[str
         result = bench.result(
             run, real_link.shrink_and_rebuild, bench, project, name, run, seconds, check
         )
+        ratio = bench.result(f"{run}-time", _build_time_ratio, bench, name, run)
         if name == "ninja":
             bench.result(f"{run}-tests", _pass_unit_tests, bench, project, run)
-        rows.append([name, _FLAGS[kind], *real_link.cells(result)])
+        rows.append([name, _FLAGS[kind], *real_link.cells(result), tables.spread([ratio])])
+    header = ["Project", "LTO", *real_link.HEADER, "Build time, x plain"]
     title = f"LTO builds: shrink --time_budget={seconds:g}s, then a rebuild"
-    yield tables.markdown(title, ["Project", "LTO", *real_link.HEADER], rows)
+    yield tables.markdown(title, header, rows)
+
+
+def _build_time_ratio(bench: Workbench, name: str, run: str) -> float:
+    """The median over pairs of clean builds."""
+    plain, shrunk = (bench.folder / "builds" / f"{run}-{kind}" for kind in ("plain", "shrunk"))
+    return statistics.median(
+        bench.timed_build(name, shrunk) / bench.timed_build(name, plain)
+        for _ in range(_PAIRS[name])
+    )
 
 
 def _pass_unit_tests(bench: Workbench, ninja: SampleProject, run: str) -> str:

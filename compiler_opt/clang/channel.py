@@ -24,6 +24,11 @@ AdvisorFactory = Callable[[list[str]], Advisor]
 _ANSWERS = (bytes(8), (1).to_bytes(8, sys.byteorder))
 _HEADER = b'{"features"'
 _OBSERVATION = b'{"observation"'
+# Those of the driver, and of cc1.
+_PROFILE_FLAGS = (
+    *("-fprofile-use", "-fprofile-instr-use", "-fprofile-sample-use", "-fauto-profile="),
+    *("-fno-profile-use", "-fno-profile-instr-use", "-fprofile-instrument-use-path="),
+)
 _TYPE_BYTES = {"int64_t": 8, "int32_t": 4, "float": 4}
 
 
@@ -34,21 +39,33 @@ def true_names(names: list[str], default_overwrites_feature: bool) -> list[str]:
     return names
 
 
-def flags(base: str, with_default: bool) -> list[str]:
-    """Makes clang ask on `base`.out and listen on `base`.in."""
-    options = ["-enable-ml-inliner=release", f"-inliner-interactive-channel-base={base}"]
-    options += ["-inliner-interactive-include-default"] * with_default
-    return [argument for option in options for argument in ("-mllvm", option)]
+def options(base: str, with_default: bool) -> list[str]:
+    """LLVM options that make the inliner ask on `base`.out and listen on `base`.in."""
+    asking = ["-enable-ml-inliner=release", f"-inliner-interactive-channel-base={base}"]
+    return asking + ["-inliner-interactive-include-default"] * with_default
+
+
+def mllvm(llvm_options: list[str]) -> list[str]:
+    """The options as cc1 and lld take them."""
+    return [argument for option in llvm_options for argument in ("-mllvm", option)]
 
 
 def late_stop(command: list[str]) -> list[str]:
-    """Flags under which the heuristic's answers give the plain build.
+    """LLVM options under which the heuristic's answers give the plain build.
 
     Clang stops asking once a module has doubled, which at -O2 it may. Some bound must stay, or
     exceptions could inline mutual recursion without end.
     """
     option = "-ml-advisor-size-increase-threshold"
-    return [] if any(option in word for word in command) else ["-mllvm", f"{option}=20"]
+    return [] if any(option in word for word in command) else [f"{option}=20"]
+
+
+def cold_callers_only(command: list[str]) -> list[str]:
+    """If the command has a profile, LLVM options under which clang asks only in cold functions."""
+    uses = [word for word in command if word.startswith(_PROFILE_FLAGS)]
+    if not uses or uses[-1].startswith("-fno-"):
+        return []
+    return ["-ml-inliner-skip-policy=if-caller-not-cold"]
 
 
 def read_header(stream: io.BufferedIOBase) -> list[dict] | None:
@@ -102,7 +119,7 @@ class Channel:
         self.clang_ends: tuple[int, ...] = (from_host, to_host)
         os.symlink(f"/dev/fd/{from_host}", f"{base}.in")
         os.symlink(f"/dev/fd/{to_host}", f"{base}.out")
-        self.flags = flags(base, with_default)
+        self.flags = mllvm(options(base, with_default))
         self.names: list[str] = []
         self.observations: list[bytes] = []
         self.answers: list[bool] = []

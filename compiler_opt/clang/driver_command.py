@@ -3,7 +3,7 @@
 The launcher does this on every compile, so only cheap modules may be imported here.
 """
 
-import os
+from compiler_opt.clang import response_file
 
 _WRAPPERS = frozenset(
     {"env", "ccache", "sccache", "distcc", "icecc", "buildcache", "gomacc", "compiler-opt-cc"}
@@ -81,7 +81,7 @@ class DriverCommand:
         flags: `arguments` without `-c`, `-x`, the sources, the output and `dependency_flags`.
         stops_early: whether a flag such as `-E` or `-S` ends the run before there is an object.
 
-    Raises ValueError if there is no compiler, or a response file is malformed.
+    Raises ValueError if there is no compiler, or a response file includes itself.
     """
 
     def __init__(self, command: list[str], directory: str = ".") -> None:
@@ -89,7 +89,7 @@ class DriverCommand:
         self.environment, position = _unwrap(command)
         self.wrappers = command[:position]
         self.compiler = command[position]
-        self.arguments = expand_response_files(command[position + 1 :], directory)
+        self.arguments = response_file.expand(command[position + 1 :], directory)
         self.sources: dict[str, str] = {}
         self.named_output: str | None = None
         self.optimization = "0"
@@ -99,6 +99,8 @@ class DriverCommand:
         self.stops_early = False
         self._stops_before_code = False
         self._compile_only = False
+        # A configuration file may hold the -O flag, and -Xclang may give another.
+        self._level_is_elsewhere = True
         self._language = "none"
         rest = iter(self.arguments)
         for argument in rest:
@@ -111,6 +113,8 @@ class DriverCommand:
                 self._read_flag(argument)
             else:
                 self._read_input(argument)
+        pairs = zip(self.flags, self.flags[1:], strict=False)
+        self._level_is_elsewhere |= any(a == "-Xclang" and b.startswith("-O") for a, b in pairs)
 
     @property
     def source(self) -> str | None:
@@ -137,6 +141,14 @@ class DriverCommand:
             if not (language.startswith("assembler") or language.endswith("-header"))
             and not self._stops_before_code
         ]
+
+    @property
+    def level(self) -> str | None:
+        """The -O flag that counts, as cc1 gets it. None if the command does not say."""
+        if self._level_is_elsewhere:
+            return None
+        above_highest = self.optimization.isdigit() and int(self.optimization) > 3
+        return "-O3" if above_highest else f"-O{self.optimization}"
 
     @property
     def links(self) -> bool:
@@ -185,6 +197,7 @@ class DriverCommand:
                 self._stops_before_code |= flag in _STOPS_BEFORE_CODE
             elif flag.startswith("-O") and not flag.startswith("-ObjC"):
                 self.optimization = flag[2:] or "1"
+                self._level_is_elsewhere = False
             elif flag == "-fno-lto":
                 self.lto = None
             elif flag == "-flto" or flag.startswith("-flto="):
@@ -195,36 +208,6 @@ def implied_object(source: str) -> str:
     """The object that `-c` writes when there is no `-o`."""
     name = source.rpartition("/")[2]
     return (name.rpartition(".")[0] or name) + ".o"
-
-
-def expand_response_files(
-    arguments: list[str], directory: str, _parents: tuple[str, ...] = ()
-) -> list[str]:
-    """Replaces each `@file` by its content.
-
-    As in clang, a nested name is relative to the working directory, and the name of a file that
-    cannot be read stays in place.
-    """
-    expanded = []
-    for argument in arguments:
-        if not argument.startswith("@"):
-            expanded.append(argument)
-            continue
-        import shlex  # Slow to import, and few commands need it.
-
-        path = os.path.realpath(os.path.join(directory, argument[1:]))  # noqa: PTH118
-        if path in _parents:
-            raise ValueError(f"response file {path} includes itself")
-        try:
-            with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:  # noqa: PTH123
-                content = shlex.split(file.read())
-        except OSError:
-            expanded.append(argument)
-        except ValueError as error:
-            raise ValueError(f"response file {path}: {error}") from None
-        else:
-            expanded += expand_response_files(content, directory, (*_parents, path))
-    return expanded
 
 
 def _unwrap(command: list[str]) -> tuple[dict[str, str], int]:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compiler_opt.clang.driver_command import DriverCommand, expand_response_files
+from compiler_opt.clang.driver_command import DriverCommand
 
 quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 
@@ -102,19 +102,18 @@ def test_nested_response_files(tmp_path):
     assert parse("cc @sub/outer", tmp_path).arguments == ["-c", "a.c", "-o", "a b.o", "@absent"]
 
 
-@pytest.mark.parametrize("content", ["@args", '"open'])
-def test_a_malformed_response_file_is_named(tmp_path, content):
-    (tmp_path / "args").write_text(content)
+def test_a_response_file_that_includes_itself_is_named(tmp_path):
+    (tmp_path / "args").write_text("@args")
     with pytest.raises(ValueError, match=r"response file .*args"):
         parse("cc @args", tmp_path)
 
 
-@quick
-@given(st.lists(st.text("ab -\"'\\$#=é\n")))
-def test_a_response_file_gives_back_its_arguments(tmp_path_factory, arguments):
-    folder = tmp_path_factory.mktemp("response")
-    (folder / "args").write_text(shlex.join(arguments), encoding="utf-8")
-    assert expand_response_files(["@args"], str(folder)) == arguments
+@pytest.mark.parametrize(
+    ("flags", "level"),
+    [("-O2 -Oz", "-Oz"), ("-O", "-O1"), ("-O9", "-O3"), ("-ObjC", None), ("-Oz -Xclang -O2", None)],
+)
+def test_the_level(flags, level):
+    assert parse(f"cc {flags} -c a.c").level == level
 
 
 @quick

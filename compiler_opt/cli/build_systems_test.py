@@ -72,9 +72,10 @@ class Project:
 
 
 @pytest.fixture
-def project(tmp_path, manager, toolchain, monkeypatch):
+def project(tmp_path, toolchain, monkeypatch, request):
     monkeypatch.setenv("PATH", f"{toolchain.clang.resolve().parent}:{os.environ['PATH']}")
-    return Project(tmp_path, manager, toolchain)
+    # A manager keeps the environment in which it was made.
+    return Project(tmp_path, request.getfixturevalue("manager"), toolchain)
 
 
 def test_recursive_firmware_build_with_unknown_variables(project):

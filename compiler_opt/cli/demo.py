@@ -10,7 +10,7 @@ from absl import flags
 
 from compiler_opt import ownership
 from compiler_opt.clang import toolchain
-from compiler_opt.cli import session, shrink
+from compiler_opt.cli import hands_off, session, shrink
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.evaluate import change
 from compiler_opt.cli.terminal import Terminal
@@ -36,6 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     command.path(
         "output_dir", "Receives the sources, builds and report.", default="compiler-opt-demo"
     )
+    hands_off.define(command)
     session.define_compiling(command)
     session.define_budget(command, default=f"{_SHRINK_SECONDS}s, for the shrink step")
     command.run(_run, arguments)

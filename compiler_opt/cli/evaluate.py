@@ -1,7 +1,7 @@
 """Compiles a corpus with and without a policy, links both, and reports the sizes."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from absl import flags
@@ -10,10 +10,12 @@ from compiler_opt import atomic
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
+from compiler_opt.report import memory
 from compiler_opt.report.evaluate import Background, evaluate
 from compiler_opt.rollout.deployed import Deployed
 
 _PROGRAMS = 50
+_EXAMPLES = 5
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -35,7 +37,11 @@ def print_report(report: dict[str, Any]) -> None:
     def line(label: str, sides: dict[str, Any], key: str) -> None:
         print(f"{label}: {change(sides['baseline'][key], sides['policy'][key])}")
 
-    line("Linked size", report, "linked_bytes")
+    line(
+        "Linked size of the sample" if report["is_sample"] else "Linked size",
+        report,
+        "linked_bytes",
+    )
     if len(report["programs"]) > 1:
         for program in report["programs"][:_PROGRAMS]:
             line(f"  {program['name']}", program, "linked_bytes")
@@ -43,8 +49,22 @@ def print_report(report: dict[str, Any]) -> None:
             print(f"  and {more:,} more, in report.json")
     if report["baseline"]["object_bytes"]:  # The objects of an LTO build are bitcode.
         line("Object size", report, "object_bytes")
+    for text in memory.lines(report):
+        print(text)
     outcomes = collections.Counter(module["outcome"] for module in report["modules"])
     print("Modules:", ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
+    print_left_alone({each["module"]: each["reason"] for each in report["left_alone"]})
+    for problem in report["problems"][:_EXAMPLES]:
+        print(f"Problem: {problem}.")
+
+
+def print_left_alone(reasons: Mapping[str, str]) -> None:
+    if reasons:
+        print(f"Left to plain clang: {len(reasons):,} of the modules.")
+    # One example of each reason, and more while there is room.
+    firsts = {reason: name for name, reason in reversed(list(reasons.items()))}
+    for name in list(dict.fromkeys([*firsts.values(), *reasons]))[:_EXAMPLES]:
+        print(f"  {name}: {reasons[name]}")
 
 
 def _run(options: flags.FlagValues) -> None:

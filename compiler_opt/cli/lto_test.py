@@ -10,7 +10,6 @@ import pytest
 
 from compiler_opt.clang import tools
 from compiler_opt.link import sizes
-from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.testing import commands, manual, projects
 
 RECIPES = manual.recipes(manual.page("lto"))
@@ -70,8 +69,8 @@ def test_the_recipe_gives_the_predicted_program(
         return {path: path.read_bytes() for path in found if path.is_file()}
 
     rerun, everything, first_stage = {"data_path": "small/corpus"}, saved("**/*"), saved("*")
-    commands.fail("compiler-opt tune", output_dir="small", compilation_timeout=0.001, **rerun)
-    assert saved("**/*") == everything
+    said = commands.run("compiler-opt tune", output_dir="small", compilation_timeout=0.001, **rerun)
+    assert "Raise --compilation_timeout" in said.stderr and saved("**/*") == everything
     shutil.copytree("small/saved_policy", "trained/saved_policy")
     Path("trained/saved_policy/exceptions.json").unlink()
     assert "is not from tune" in commands.fail("compiler-opt tune", output_dir="trained", **rerun)
@@ -92,6 +91,6 @@ def test_a_rerun_follows_the_build_to_a_tighter_level(toolchain, tmp_path):
         link = f"{toolchain.clang} {level} -flto=thin -fuse-ld=lld {objects} -o program"
         flags = {"input": build, "link_command": link}
         commands.succeed("compiler-opt shrink", output_dir=policy.parent, **flags)
-        assert Exceptions.read(policy).level == level
+        assert json.loads((policy / "made_for.json").read_text())["levels"] == [level]
         # It is a link policy that makes a rerun keep the first stage.
         assert level == "-Oz" or (policy / "link").exists()

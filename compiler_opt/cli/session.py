@@ -72,7 +72,13 @@ def define_root_dir(command: Command) -> None:
 
 def budget(options: flags.FlagValues, bounded_otherwise: bool = False) -> Budget:
     default = math.inf if bounded_otherwise else DEFAULT_BUDGET_SECONDS
-    return Budget(options.time_budget or default, STARTED)
+    return Budget(options.time_budget or default, STARTED, is_default=not options.time_budget)
+
+
+def more_time(seconds: float, spent: Budget) -> str:
+    """Advice for a run whose budget was too short, given the time that it is thought to need."""
+    minutes = math.ceil(max(seconds, 2 * spent.seconds) / 60)
+    return f"Repeat the command with --time_budget={minutes}m, or without a budget."
 
 
 def configure(options: flags.FlagValues, terminal: Terminal) -> configuration.Configuration:

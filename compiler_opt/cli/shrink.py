@@ -11,7 +11,7 @@ from typing import Any
 from absl import flags
 
 from compiler_opt import atomic
-from compiler_opt.cli import session
+from compiler_opt.cli import hands_off, session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.configuration import Configuration
 from compiler_opt.cli.evaluate import print_report
@@ -49,14 +49,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     command.define(flags.DEFINE_string, "make_command", "", text)
     text = "Measure by the standard link of all objects, not by the build's own."
     command.define(flags.DEFINE_bool, "standard_link", False, text)
+    hands_off.define(command)
     session.define_compiling(command)
-    session.define_budget(command)
+    session.define_budget(command, default="10m, or what a large build needs")
     command.run(_run, arguments)
 
 
 def _run(options: flags.FlagValues) -> None:
     if options.standard_link and (options.link_target or options.link_command):
         raise flags.Error("--standard_link leaves no use for --link_target or --link_command")
+    hands_off.check(options)
     request = Request(
         options.input,
         options.output_dir,
@@ -65,7 +67,8 @@ def _run(options: flags.FlagValues) -> None:
         options.standard_link,
         options.make_command,
     )
-    report = run(request, options, session.budget(options))
+    budget = session.budget(options)
+    report, improved = run(request, options, budget)
     print_report(report)
     for note in report["notes"]:
         print(note)
@@ -75,8 +78,8 @@ def _run(options: flags.FlagValues) -> None:
             print(f"  {each['advice']}" + (f" ({each['bytes']:,} bytes)" if each["bytes"] else ""))
     print(f"\nReport: {options.output_dir / 'report.html'}\n")
     lines, system = report["build_lines"], report["build_system"]
-    if report["policy"]["linked_bytes"] >= report["baseline"]["linked_bytes"]:
-        print("Nothing was gained, so leave your build as it is.")
+    if not report["recommended"]:
+        print(_why_not(report, improved, budget))
     elif system:
         print(f"Add one line to your build:\n  {system + ':':7}{lines[system]}")
         print(f"Then rebuild:\n  {report['rebuild']}")
@@ -84,6 +87,18 @@ def _run(options: flags.FlagValues) -> None:
         print("Add one line to your build. Keep your own flags beside it, and rebuild from clean:")
         for system, line in lines.items():
             print(f"  {system + ':':7}{line}")
+
+
+def _why_not(report: dict[str, Any], improved: plan.Improved, budget: Budget) -> str:
+    more_time = session.more_time(improved.seconds_needed, budget)
+    if report["is_sample"]:
+        what = "the search" if improved.out_of_time else "the whole program was checked"
+        return f"Time ran out before {what}, so leave your build as it is. {more_time}"
+    if report["problems"]:
+        return f"Leave your build as it is: {report['problems'][0]}."
+    if improved.out_of_time:
+        return f"Time ran out before the search. {more_time}"
+    return "Nothing was gained, so leave your build as it is."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,8 +111,13 @@ class Request:
     make_command: str = ""
 
 
-def run(request: Request, options: flags.FlagValues, budget: Budget) -> dict[str, Any]:
-    """Returns the report. `options` are the flags of `session.define_compiling`, and the seed."""
+def run(
+    request: Request, options: flags.FlagValues, budget: Budget
+) -> tuple[dict[str, Any], plan.Improved]:
+    """The report, and how it came about.
+
+    `options` are the flags of `hands_off` and `session.define_compiling`, and the seed.
+    """
     output = request.output
     with Terminal("shrink") as terminal:
         chosen = session.configure(options, terminal)
@@ -108,9 +128,10 @@ def run(request: Request, options: flags.FlagValues, budget: Budget) -> dict[str
             build = read_build(request.build, targets=request.link_targets)
             notes, extent = _extract(request, build, chosen, options.num_workers, budget, terminal)
             with session.compiling(options, chosen, output / "corpus", terminal) as (pool, corpus):
+                whole = Stage(corpus, output, budget, terminal, then_evaluate=True)
                 improved = plan.improve(
                     pool,
-                    Stage(corpus, output, budget, terminal, then_evaluate=True),
+                    hands_off.applied(whole, options, None, terminal),
                     lambda stage: shrink(pool, stage, chosen.learning, options.seed),
                     extent,
                 )
@@ -121,12 +142,21 @@ def run(request: Request, options: flags.FlagValues, budget: Budget) -> dict[str
                 ]
                 folder = output / "saved_policy"
                 policy = Deployed.load(folder, pool.toolchain.features)
-                if measured is not corpus:
+                if improved.is_sample:
                     notes = []  # They tell of links that a sample cannot run.
                 notes += improved.notes
                 top = build_steps.top_folder(build)
-                background = Background(folder, terminal.history, free, notes, top)
-                return evaluate(pool, measured, policy, output, terminal, background)
+                background = Background(
+                    folder,
+                    terminal.history,
+                    free,
+                    notes,
+                    top,
+                    improved.left_alone,
+                    improved.is_sample,
+                    request.link_targets,
+                )
+                return evaluate(pool, measured, policy, output, terminal, background), improved
 
 
 def _extract(
@@ -151,7 +181,9 @@ def _extract(
     with CancellationManager() as manager:
         manager.follow_job_control()
         terminal.stage("Extracting")
-        settings = Settings(enough=None if extent is plan.Extent.WHOLE else enough)
+        settings = Settings(
+            enough=None if extent is plan.Extent.WHOLE or budget.is_default else enough
+        )
         results = extract(build, corpus, manager, workers, settings, terminal.advance)
         if not all(result.outcome.gave_module for result in results):
             terminal.say(f"{tally(results)}\n{summarize(results)}")

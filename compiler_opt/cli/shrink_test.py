@@ -83,3 +83,17 @@ def test_the_printed_commands_work_as_pasted(configure, manager, toolchain, tmp_
     report = json.loads((tmp_path / "small/report.json").read_text())
     [size] = sizes.measure(manager, toolchain, [tmp_path / "my out/app"])
     assert size.total == report["policy"]["linked_bytes"] < report["baseline"]["linked_bytes"]
+
+
+def test_a_run_that_was_too_short_says_so_and_the_next_one_trains(tmp_path):
+    build = projects.write_build(tmp_path / "build", projects.sources())
+    flags = {"input": build, "output_dir": tmp_path / "small", "exclude_files": "m2.cc"}
+    quick = ["CloningSettings.steps=100", "TrainingSettings.rounds=1"]
+    said = commands.succeed("compiler-opt shrink", time_budget=0.1, gin_bindings=quick, **flags)
+    assert said.stdout.splitlines()[-1].startswith("Time ran out before the search. Repeat")
+    assert "Training" not in said.stderr and "Add one line" not in said.stdout
+    line = f"compiler-opt shrink --input {build} --output_dir {tmp_path}/small"
+    script = commands.IMPATIENT + line + "".join(f" --gin_bindings {each}" for each in quick)
+    said = subprocess.run(["bash", "-ec", script], capture_output=True, text=True, check=True)
+    assert "Training" in said.stderr and "Add one line" in said.stdout
+    assert "m2.cc.o: it matches --exclude_files" in said.stdout

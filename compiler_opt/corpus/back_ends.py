@@ -4,14 +4,24 @@ import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from compiler_opt.corpus.corpus import Corpus, Program, load
+from compiler_opt.corpus.corpus import SOURCE_SUFFIX, Corpus, Program, load
 from compiler_opt.corpus.description import Description
 from compiler_opt.corpus.link_plan import Plan
 from compiler_opt.corpus.staging import Staging, staged
-from compiler_opt.link import lto
+from compiler_opt.link import lto_split
 from compiler_opt.link.lto_options import Unsupported
-from compiler_opt.link.recipe import WITHOUT_LTO, Archive, Argument, Member, Object, Recipe, Stored
+from compiler_opt.link.recipe import (
+    WITHOUT_LTO,
+    Archive,
+    Argument,
+    Object,
+    Partial,
+    Recipe,
+    Stored,
+    modules_in,
+)
 from compiler_opt.link.workshop import Workshop
 from compiler_opt.process.cancellation import CancellationManager
 
@@ -60,17 +70,17 @@ def _native_links(
     objects: Mapping[str, bytes],
     staging: Staging,
 ) -> tuple[Recipe, ...]:
-    def frozen(item: Member) -> Member:
-        """These modules are not in the new corpus."""
-        if isinstance(item, Object):
-            return Stored(Path(item.module).name, objects[item.module])
+    def lasting(item: Any) -> Any:
+        """The modules that go into the link are not in the new corpus, so their objects are."""
+        if isinstance(item, Archive):
+            return dataclasses.replace(item, members=tuple(map(lasting, item.members)))
+        if isinstance(item, Object | Partial):
+            made = Path(*workshop.words([item]))
+            return Stored(made.name, made.read_bytes(), path=item.path)
         return item
 
-    def lasting(item: Argument) -> Argument:
-        if isinstance(item, Archive):
-            return Archive(item.name, tuple(map(frozen, item.members)))
-        return frozen(item) if isinstance(item, Object) else item
-
+    if hidden := modules_in(item for recipe in recipes for item in recipe.indirect):
+        raise Unsupported(f"{hidden[0]} reaches it through a linker script")
     native = []
     with manager.scratch_folder() as folder:
         workshop = Workshop(manager, clang, objects, folder)
@@ -79,10 +89,11 @@ def _native_links(
             items = dict(zip(words, map(lasting, recipe.arguments), strict=True))
             with manager.scratch_folder() as parts:
                 command = ["-o", recipe.target, *words]
-                split = lto.split(manager, recipe.linker, command, recipe.directory, parts)
+                split = lto_split.split(manager, recipe.linker, command, recipe.directory, parts)
                 for back_end in split.back_ends if split else ():
                     flags = [*back_end.flags, *["-fthinlto-index="] * (len(back_end.files) > 1)]
                     staging.add(f"{back_end.name}.cmd", os.fsencode("\0".join([*flags, ""])))
+                    staging.add(back_end.name + SOURCE_SUFFIX, os.fsencode(back_end.source))
                     for suffix, file in back_end.files.items():
                         staging.add(back_end.name + suffix, file.read_bytes())
             left: Sequence[Argument] = split.arguments[2:] if split else [*words]

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from compiler_opt.clang.driver_command import DriverCommand, expand_response_files, implied_object
+from compiler_opt.clang import response_file
+from compiler_opt.clang.driver_command import DriverCommand, implied_object
 from compiler_opt.corpus import configurations, limits
 from compiler_opt.corpus.outcome import Outcome, Result
 from compiler_opt.errors import UserError
@@ -176,7 +177,7 @@ def _params(path: Path, base: Path) -> list[str]:
         for line in map(str.strip, _read_text(path).splitlines()):
             is_one_path = os.path.isfile(base / line)  # noqa: PTH113 (a long line is no error)
             arguments += [line] if is_one_path else shlex.split(line, comments=line[:1] == "#")
-        return expand_response_files([word for word in arguments if word], str(base))
+        return response_file.expand([word for word in arguments if word], str(base))
     except ValueError as error:
         raise UserError(f"{path} is not a linker parameter file: {error}") from None
 

@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from compiler_opt import atomic
-from compiler_opt.corpus import limits
+from compiler_opt.corpus import limits, own_files
 from compiler_opt.corpus.description import FILE_NAME, Description
 from compiler_opt.errors import UserError
 
@@ -34,5 +34,6 @@ def combine(root: Path) -> dict[str, int]:
     modules = [f"{name}/{module}" for name, part in parts.items() for module in part.modules]
     limits.check_count(len(modules), root)
     with atomic.exclusive(root):
+        own_files.check_json(root / FILE_NAME, {"modules"})
         dataclasses.replace(first, modules=modules).write(root)
     return {name: len(part.modules) for name, part in parts.items()}

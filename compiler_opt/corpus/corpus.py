@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import re
 import types
@@ -12,13 +13,14 @@ from compiler_opt.corpus.description import FILE_NAME, Description
 from compiler_opt.corpus.flag_edits import FlagEdits, without_side_outputs
 from compiler_opt.corpus.link_plan import Plan
 from compiler_opt.errors import UserError
-from compiler_opt.link.lto import index_flags
+from compiler_opt.link.lto_split import index_flags
 from compiler_opt.link.recipe import Recipe
 
+SOURCE_SUFFIX = ".source"
 _COMMAND_SAMPLES = 500
 _WITHOUT_LTO = (
-    "the build uses -flto, but the standard link is without LTO. The gain in your own link will "
-    "differ, and can be a loss. shrink measures that link, if need be with --link_command."
+    "the build uses -flto, but the standard link is without LTO, so these sizes are not those of "
+    "your own link. shrink measures that link, if need be with --link_command."
 )
 
 
@@ -34,15 +36,20 @@ class Module:
     def object_name(self) -> PurePosixPath:
         return PurePosixPath(self.name if self.name.endswith(".o") else f"{self.name}.o")
 
-    @property
-    def source_name(self) -> str:
-        """The source's file name, if the command tells it."""
-        arguments = [*self.arguments(), "-main-file-name", ""]
-        return arguments[arguments.index("-main-file-name") + 1]
+    @functools.cached_property
+    def source(self) -> str:
+        """The source's path, or as much of its end as the corpus tells."""
+        with contextlib.suppress(OSError):
+            return os.fsdecode(self._file(SOURCE_SUFFIX).read_bytes())
+        with contextlib.suppress(UserError, OSError, ValueError):  # Its compile reports that.
+            arguments = self.arguments()
+            file_name = arguments[arguments.index("-main-file-name") + 1]
+            # Most build systems mirror the sources' folders in those of the objects.
+            return str(self.object_name.with_name(file_name))
+        return ""
 
-    @property
-    def level(self) -> str:
-        return level_of(self.arguments())
+    def _file(self, suffix: str) -> Path:
+        return self.bitcode.parent / f"{PurePosixPath(self.name).name}{suffix}"
 
     def for_lto(self) -> "Module":
         """The module as an LTO build compiles it, to bitcode. Itself, if its build has no LTO."""
@@ -117,10 +124,17 @@ class Corpus:
     path: Path
     programs: tuple[Program, ...]
     link_warnings: tuple[str, ...] = ()
+    # The modules that reach no product of the build, and so are in none of `programs`.
+    skipped: tuple[Module, ...] = ()
 
     @property
     def modules(self) -> list[Module]:
         return [module for program in self.programs for module in program.modules]
+
+    def lacks_lto_link(self) -> bool:
+        """Whether the standard link measures modules that the build compiles with LTO."""
+        unlinked = [module for each in self.programs if not each.links for module in each.modules]
+        return any(module.for_lto() is not module for module in _some(unlinked))
 
     def warnings(self) -> list[str]:
         """Why its sizes may not be the build's, as after a move to another machine."""
@@ -128,9 +142,7 @@ class Corpus:
         for module in _some(self.modules):
             with contextlib.suppress(UserError, OSError):  # Its compile reports that.
                 lost.update(module.command().lost)
-        unlinked = [module for each in self.programs if not each.links for module in each.modules]
-        lto = [_WITHOUT_LTO] * any(module.for_lto() is not module for module in _some(unlinked))
-        return [*self.link_warnings, *lto] + [
+        return [*self.link_warnings, *[_WITHOUT_LTO] * self.lacks_lto_link()] + [
             f"compiling without {file}, which is gone, so the code may differ from the build's. "
             f"To use it, copy it into {self.path}."
             for file in sorted(lost)
@@ -140,6 +152,16 @@ class Corpus:
 def level_of(arguments: list[str]) -> str:
     """The -O flag that counts."""
     return ["-O0", *(a for a in arguments if a.startswith("-O"))][-1]
+
+
+def own_level(arguments: list[str]) -> str | None:
+    """None for a module inside an LTO link, whose -O flag is the link's and not its source's."""
+    is_merged = "-cc1" in arguments and "-main-file-name" not in arguments
+    return None if is_merged or is_thinlto_back_end(arguments) else level_of(arguments)
+
+
+def is_thinlto_back_end(arguments: list[str]) -> bool:
+    return any(argument.startswith("-fthinlto-index=") for argument in arguments)
 
 
 def _some(modules: list[Module]) -> list[Module]:
@@ -181,13 +203,16 @@ def load(path: Path, edits: FlagEdits | None = None, links: bool = True) -> Corp
         programs.setdefault(owner(PurePosixPath(name).parent), []).append(module)
     divided = []
     warnings: list[str] = []
+    skipped: list[Module] = []
     for part, modules in sorted(programs.items()):
         modules.sort(key=lambda module: module.object_name)
         prefix = f"{part}/" if part else ""
         plan = Plan.read(path / part, {m.name for m in modules}, prefix) if links else Plan()
         divided += _divide(modules, plan, part or path.name, prefix)
         warnings += plan.warnings
-    return Corpus(path, tuple(divided), tuple(warnings))
+        unwanted = set(plan.skipped_modules)
+        skipped += [module for module in modules if module.name in unwanted]
+    return Corpus(path, tuple(divided), tuple(warnings), tuple(skipped))
 
 
 def _divide(modules: list[Module], plan: Plan, name: str, prefix: str) -> list[Program]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from compiler_opt.corpus import front_end
 from compiler_opt.corpus.build import Build, BuildObject
+from compiler_opt.corpus.corpus import SOURCE_SUFFIX
 from compiler_opt.corpus.description import Description
 from compiler_opt.corpus.embedded import Sections
 from compiler_opt.corpus.module_names import module_names
@@ -91,6 +92,8 @@ def _module_files(
     arguments = os.fsdecode(files[".cmd"]).split("\0")
     if settings.cmd_filter and not any(map(settings.cmd_filter.search, arguments)):
         raise NoModule(Outcome.FILTERED)
+    if item.command:
+        files[SOURCE_SUFFIX] = os.fsencode(os.path.normpath(item.directory / item.subject))
     if settings.distributed_thinlto:
         files[".thinlto.bc"] = _thinlto_index(arguments, item.directory)
     return outcome, files

@@ -49,11 +49,13 @@ class Staging:
             named.update(description.Description.read(self.corpus).modules)
         for file_name in self._files:
             old, new = self.corpus / file_name, self.folder / file_name
-            module = re.sub(r"(\.lto|\.thinlto)?\.(bc|cmd)$", "", file_name)
+            module = re.sub(r"(\.lto|\.thinlto)?\.(bc|cmd|source)$", "", file_name)
             if not os.path.lexists(old) or (module in named and not old.is_dir()):
                 continue
             if old.suffix == ".cmd":
                 ours = _is_command(old)
+            elif old.suffix == ".source":
+                ours = _is_command(old.with_suffix(".cmd"))
             else:
                 in_corpus = was_corpus or _is_command(self.corpus / f"{module}.cmd")
                 ours = in_corpus and old.is_file() and is_bitcode(str(old))

@@ -3,49 +3,65 @@
 import os
 
 from compiler_opt.clang.channel import DEFAULT, Advisor
-from compiler_opt.clang.driver_command import DriverCommand
+from compiler_opt.clang.ir_dump import ModuleInfo
 from compiler_opt.errors import UserError
-from compiler_opt.launcher import module_match
-from compiler_opt.policy import answers, exceptions_file, files, levels, overrides
+from compiler_opt.launcher import messages
+from compiler_opt.policy import answers, exceptions_file, files, overrides, rule
 from compiler_opt.policy.protocol import Heuristic
+from compiler_opt.policy.scope import Scope
 
 # Change this when the same files would give other answers, so that caches start afresh.
-_RULES = b"1"
+_RULES = b"2"
 
 
 class Advice:
     """Answers as `rollout.deployed.Deployed` does: the model or the heuristic, then exceptions."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, scope: Scope | None = None) -> None:
+        """A link's policy takes the `scope` of the directory that holds it."""
         if not os.path.isabs(folder) and not os.path.exists(folder):
             raise UserError(
                 f"there is no policy {folder} in {os.getcwd()}, where the compiler runs.\n"
                 "  Give --policy_path an absolute path."
             )
-        self._folder = folder
+        self.folder = folder
         self._model = files.model_digest(folder)
         content = files.read(folder, files.EXCEPTIONS)
-        self.digest = files.digest(_RULES, self._model, content or b"")
-        fields = exceptions_file.parse(content, os.path.join(folder, files.EXCEPTIONS))
-        self._sites, self._use_model, self._heuristic_modules, self._model_modules = fields[:4]
-        self.level = fields[4]
+        exceptions = exceptions_file.parse(content, os.path.join(folder, files.EXCEPTIONS))
+        self.scope = scope or Scope.read(folder, exceptions)
+        self.rule = rule.Rule(exceptions, self.scope)
+        self.uses_model = exceptions["use_model"]
+        self._sites = exceptions["sites"]
+        reach = os.fsencode(repr(vars(self.scope)))
+        self.digest = files.digest(_RULES, self._model, content or b"", reach)
 
-    def suits(self, command: DriverCommand) -> bool:
-        return levels.suits(self.level, f"-O{command.optimization}")
+    def admits(self, module: ModuleInfo, level: str | None, asks_in_hot_code: bool) -> bool:
+        """Whether the module's content lets the policy act. Tells the user of any mismatch."""
+        if mismatch := self.scope.mismatch(module, level):
+            self.warn_of(mismatch)
+            return False
+        if module.clang and self.scope.clang and module.clang != self.scope.clang:
+            messages.warn_once(
+                f"{self.folder} was made with clang {self.scope.clang}, not {module.clang}. It "
+                "still applies, but its figures do not. Run shrink again."
+            )
+        return not self.scope.protection(module, asks_in_hot_code)
 
-    def uses_model(self, source: str, output: str) -> bool:
-        if not self._use_model or not self._heuristic_modules:
-            return self._use_model
-        modules = {**self._model_modules, **self._heuristic_modules}
-        return module_match.find(modules, source, output) not in self._heuristic_modules
+    def warn_of(self, mismatch: str) -> None:
+        messages.warn_once(
+            f"{self.folder}: {mismatch}, so such code is compiled without it. "
+            "If the build has changed, run shrink again."
+        )
 
-    def advisor(self, names: list[str], use_model: bool) -> Advisor:
-        advise = self._cached_model(names) if use_model else Heuristic().advisor(names)
-        return overrides.overridden(advise, names, self._sites) if self._sites else advise
+    def advisor(self, names: list[str], decider: str) -> Advisor:
+        advise = self._cached_model(names) if decider == rule.MODEL else Heuristic().advisor(names)
+        if decider == rule.PLAIN or not self._sites:
+            return advise
+        return overrides.overridden(advise, names, self._sites)
 
     def _cached_model(self, names: list[str]) -> Advisor:
         features = [name for name in names if name != DEFAULT]  # It comes last, if at all.
-        look_up = answers.read(self._folder, self._model, features)
+        look_up = answers.read(self.folder, self._model, features)
         if look_up is None:
             return self._load_model(features)
         model: Advisor | None = None
@@ -66,10 +82,10 @@ class Advice:
 
         from compiler_opt.policy import directory
 
-        model = directory.load(Path(self._folder))
-        if files.model_digest(self._folder) != self._model:
-            raise UserError(f"{self._folder} changed during the compile. Build again.")
+        model = directory.load(Path(self.folder))
+        if files.model_digest(self.folder) != self._model:
+            raise UserError(f"{self.folder} changed during the compile. Build again.")
         try:
             return model.advisor(features)
         except UserError as error:
-            raise UserError(f"{self._folder}: {error}") from None
+            raise UserError(f"{self.folder}: {error}") from None

@@ -37,6 +37,25 @@ def test_serves_only_objects_of_the_same_policy(project, compiler, expected_hits
     assert hits(project) == expected_hits + 1
 
 
-@pytest.mark.parametrize("cache", ["CCACHE_PREFIX=$PWD/prefix ccache", "CCACHE_DEPEND=1 ccache $L"])
+@pytest.mark.parametrize(
+    "cache",
+    ["$L ccache", f"{HASHED} ccache $L", f"{HASHED} CCACHE_PREFIX=$PWD/prefix ccache"],
+)
+def test_never_serves_the_object_of_the_previous_compiler(project, cache):
+    project.succeed("touch -d yesterday m1.cc")
+    for version in ("19", "22"):
+        project.succeed(f"mkdir {version}; ln -s $(which clang-{version}) {version}/clang")
+        made = project.compile(f"PATH=$PWD/{version}:$PATH {cache} clang")
+        assert f"clang version {version}".encode() in made
+
+
+@pytest.mark.parametrize(
+    "cache",
+    [
+        "CCACHE_PREFIX=$PWD/prefix ccache",
+        "CCACHE_DEPEND=1 ccache $L",
+        f"{HASHED} CCACHE_DEPEND=1 ccache $L",
+    ],
+)
 def test_refuses_a_cache_that_would_store_the_object_blindly(project, cache):
     assert "Put the launcher first" in project.fail(f"{cache} clang++ -Oz -MD -c m1.cc")

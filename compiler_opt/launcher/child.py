@@ -1,11 +1,16 @@
 """Runs the compiler so that the build cannot tell it from the launcher: same signals, same end."""
 
 import _signal
+import errno
 import fcntl
 import os
 from _collections_abc import Callable, Mapping
 
 from compiler_opt.errors import UserError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
 
 INTERRUPT = _signal.SIGINT
 
@@ -31,26 +36,31 @@ class Child:
             (os.POSIX_SPAWN_DUP2, ours, theirs)
             for theirs, ours in {lifeline: lifeline, **descriptors}.items()
         ]
-        for _, ours, theirs in actions:
-            os.set_inheritable(ours, ours == theirs)
+        kept = [ours for _, ours, theirs in actions if ours == theirs]
+        for descriptor in kept:
+            os.set_inheritable(descriptor, True)
         self._on_exit = on_exit
         self._reaped = False
+        # Whether the launcher was told to end, and passed that on.
+        self.interrupted = False
+        self._far_end = lifeline
         # Signals wait until there is a child to pass them to.
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, (*_FORWARDED, _signal.SIGCHLD))
         handlers = {**dict.fromkeys(_FORWARDED, self._forward), _signal.SIGTSTP: self._suspend}
         _signal.signal(_signal.SIGCHLD, self._notice_exit)
         try:
-            # A whole session, because a mere group could not read a source from the terminal.
             self._pid = os.posix_spawnp(
                 words[0],
                 words,
                 os.environ,
                 file_actions=actions,
-                setsid=True,
+                setpgroup=0,  # Not every build of Python has setsid.
                 setsigmask=mask,
                 setsigdef=_IGNORED_BY_PYTHON,
             )
         except OSError as error:
+            self._reaped = True
+            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
             raise _cannot_run(words[0], error) from None
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -self._pid)
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, _signal.SIGKILL)
@@ -61,19 +71,25 @@ class Child:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
     def terminate(self) -> None:
-        """Lets clang remove its unfinished output."""
-        _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
-        self._forward(_signal.SIGTERM)
+        """Lets clang remove its unfinished output, and waits until it is gone."""
+        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
+        os.killpg(self._pid, _signal.SIGTERM)
         if not self._has_exited():
             _signal.sigtimedwait([_signal.SIGCHLD], _GRACE_SECONDS)
+        os.killpg(self._pid, _signal.SIGKILL)
+        self.wait()
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
     def wait(self) -> int:
         """The exit status, or minus the signal that ended the process."""
         # The handlers stay: Python prints a traceback if one goes while its signal is pending.
         self._reaped = self._has_exited(blocking=True)
+        os.close(self._lifeline)
+        os.close(self._far_end)
         return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
 
     def _forward(self, number: int, _frame: object = None) -> None:
+        self.interrupted |= number in _FORWARDED
         if not self._reaped:
             os.killpg(self._pid, number)
         elif number in _FORWARDED:
@@ -93,7 +109,7 @@ class Child:
         return os.waitid(os.P_PID, self._pid, options) is not None
 
 
-def become(words: list[str]) -> None:
+def become(words: list[str]) -> "NoReturn":
     """Replaces the launcher by the command."""
     for number in _IGNORED_BY_PYTHON:
         _signal.signal(number, _signal.SIG_DFL)
@@ -116,5 +132,7 @@ def exit_like(status: int) -> None:
     os._exit(status if status >= 0 else 128 - status)
 
 
-def _cannot_run(program: str, error: OSError) -> UserError:
+def _cannot_run(program: str, error: OSError) -> Exception:
+    if error.errno == errno.EMFILE:
+        return error
     return UserError(f"cannot run {program}: {error.strerror}. Install it, or give its full path.")

@@ -78,9 +78,9 @@ def test_each_of_several_sources_gets_its_own_answers(project):
     project.succeed("clang++ m?.o -o apart; rm m?.o; $L clang++ -Oz -c m0.cc a.s m1.cc m2.cc")
     assert [project.read(f"m{number}.o") for number in range(3)] == alone
     project.succeed("$L clang++ -Oz m?.cc -o together; cmp apart together")
-    assert "each source by itself" in project.fail("$L clang++-19 -Oz -c m?.cc")
+    assert "Compile each by itself" in project.succeed("$L clang++-19 -Oz -c m?.cc").stderr
+    assert project.read("m2.o") == project.compile("clang++-19", source="m2.cc")
     assert project.run("echo oops > m0.cc; $L clang++ -Oz -c m?.cc").returncode == 1
-    assert not list(project.folder.glob("m?.o"))
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,6 @@ def test_what_has_no_calls_to_inline_passes_through(project, arguments):
         ("$L sccache clang -c m1.cc", "sccache compiles in another process"),
         ("$L $L clang -c m1.cc", "only one policy"),
         ("$L clang -mllvm -enable-ml-inliner=release -c m1.cc", "only one policy"),
-        ("TMPDIR=/no/such $L clang -c m1.cc", "Set TMPDIR"),
         ("compiler-opt-cc --policy_path=p clang -c m1.cc", "absolute path"),
         ("compiler-opt-cc --policy_path=. clang -c m1.cc", "Did you mean ./saved_policy"),
         ("echo x > saved_policy/model.tflite; $L clang -Oz -c m1.cc", "not a TFLite model"),
@@ -140,8 +139,9 @@ def test_a_policy_tuned_at_o2_stays_out_of_an_oz_compile(project, pool, tmp_path
     loose = projects.corpus(tmp_path / "loose", projects.sources(2), flags=["-O2"])
     project.succeed(f"{commands.IMPATIENT}compiler-opt tune --data_path {loose} --output_dir tuned")
     launcher = f"compiler-opt-cc --policy_path={project.folder}/tuned/saved_policy"
-    assert not project.succeed(f"{launcher} clang -O3 -c m1.cc").stderr
-    assert "was tuned at -O2" in project.succeed(f"{launcher} clang {FLAGS} -c m1.cc").stderr
+    assert not project.succeed(f"{launcher} clang -O2 -c m1.cc").stderr
+    assert "made for -O2, not -O3" in project.succeed(f"{launcher} clang -O3 -c m1.cc").stderr
+    assert "made for -O2, not -Oz" in project.succeed(f"{launcher} clang {FLAGS} -c m1.cc").stderr
     assert project.read("m1.o") == project.compile("clang", FLAGS)
     policy = Deployed.load(project.folder / "tuned/saved_policy", pool.toolchain.features)
     [_, module] = load(projects.corpus(tmp_path / "tight", projects.sources(2))).modules

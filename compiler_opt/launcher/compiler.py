@@ -1,12 +1,14 @@
-"""What a trial compile tells about the build's compiler, remembered between compiles."""
+"""What a trial run tells about the build's compiler and linker, remembered between commands."""
 
 import os
+from _collections_abc import Callable
 
 from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.errors import UserError
-from compiler_opt.launcher import caches
+from compiler_opt.launcher import attempt, caches, messages
 from compiler_opt.policy import files
 
+_LLVM_PROGRAMS = ("clang", "llvm", "lld", "ld.lld")
 _VERDICTS = {b"default overwrites a feature\n": True, b"default has its own slot\n": False}
 
 
@@ -16,27 +18,54 @@ def require_channel(command: DriverCommand) -> None:
 
 def default_overwrites_feature(command: DriverCommand) -> bool:
     """Whether this is an old clang, as `Toolchain` has it. Refuses one without a channel."""
-    program = _locate(command)
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder, name = f"{cache}/compiler-opt", _note_name(program)
+
+    def verdict(program: str) -> bytes:
+        overwrites = _probe(program)
+        return next(text for text in _VERDICTS if _VERDICTS[text] == overwrites)
+
+    return _VERDICTS[_remembered(locate(command), verdict)]
+
+
+def lld_version(linker: str) -> int:
+    """The major version, or 0 for any other linker than ld.lld."""
+
+    def banner(program: str) -> bytes:
+        return attempt.run([program, "--version"], capture_all=True).printed.split(b"\n")[0] + b"\n"
+
+    if os.path.basename(linker).startswith(("wasm", "ld64", "lld-link")):
+        return 0
+    major = _remembered(linker, banner).partition(b"LLD ")[2].partition(b".")[0]
+    return int(major) if major.isdigit() else 0
+
+
+def identity(program: str) -> str:
+    """Changes whenever the compiler does, also behind a wrapper script."""
+    if name := _note_name(program):
+        return name
+    return files.digest(attempt.run([program, "--version"], capture_all=True).printed).hex()
+
+
+def _remembered(program: str, find_out: Callable[[str], bytes]) -> bytes:
+    """A line about `program`."""
+    folder, name = messages.cache_folder(), _note_name(program)
     try:
-        if name and (note := files.read(folder, name)) in _VERDICTS:
-            return _VERDICTS[note]
+        # A note that another launcher has only begun to write lacks the end of its line.
+        if name and (note := files.read(folder, name) or b"").endswith(b"\n"):
+            return note
     except OSError:
         pass
-    verdict = _probe(program)
+    note = find_out(program)
     try:
         if name:
             os.makedirs(folder, exist_ok=True)
-            # A reader that sees half a note finds no verdict in it, and probes for itself.
             with open(f"{folder}/{name}", "wb") as file:
-                file.writelines(text for text in _VERDICTS if _VERDICTS[text] == verdict)
+                file.write(note)
     except OSError:
-        pass  # Without a home to write to, each compile probes.
-    return verdict
+        pass  # Without a home to write to, each command finds out for itself.
+    return note
 
 
-def _locate(command: DriverCommand) -> str:
+def locate(command: DriverCommand) -> str:
     """The compiler's path, looking past a ccache that goes by its name."""
     name = command.compiler
     if "/" in name and not caches.is_ccache(name):
@@ -53,11 +82,12 @@ def _note_name(program: str) -> str | None:
     """None for a wrapper, which may run another clang tomorrow without changing itself."""
     real = os.path.realpath(program)
     with open(real, "rb") as file:
-        if file.read(4) != b"\x7fELF" or not os.path.basename(real).startswith(("clang", "llvm")):
+        if file.read(4) != b"\x7fELF" or not os.path.basename(real).startswith(_LLVM_PROGRAMS):
             return None
         status = os.fstat(file.fileno())
-    identity = f"{real} {status.st_size} {status.st_ctime_ns}"
-    return f"clang-{files.digest(os.fsencode(identity)).hex()}"
+    # One file can be both clang and lld.
+    facts = f"{real} {status.st_size} {status.st_ctime_ns} {'ld' in os.path.basename(program)}"
+    return f"clang-{files.digest(os.fsencode(facts)).hex()}"
 
 
 def _probe(program: str) -> bool:

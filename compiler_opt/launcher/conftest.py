@@ -4,10 +4,13 @@ import os
 import shutil
 import subprocess
 import sysconfig
+import tempfile
 
+import numpy as np
 import pytest
 
-from compiler_opt.policy import answers
+from compiler_opt.clang.channel import Channel
+from compiler_opt.policy import answers, sites
 from compiler_opt.policy.exceptions import FILE_NAME, Exceptions
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.runner import Record
@@ -52,6 +55,16 @@ class Project:
 
     def tune(self, **fields):
         (self.policy / FILE_NAME).write_text(Exceptions(**fields).to_json())
+
+    def keep_calls(self, source, **fields):
+        """Tunes the policy so that it inlines no call that clang first asks about in `source`."""
+        with tempfile.TemporaryDirectory() as folder, Channel(folder, False) as line:
+            command = ["clang", "-Oz", "-S", "-emit-llvm", source, "-o", "/dev/null", *line.flags]
+            with subprocess.Popen(command, cwd=self.folder, pass_fds=line.clang_ends):
+                line.serve(lambda _: lambda _: False)
+        features = np.frombuffer(b"".join(line.observations), np.int64).reshape(-1, len(line.names))
+        keys = sites.keys(line.names, features)[:, sites.Grain.CALLEE].tolist()
+        self.tune(sites=dict.fromkeys(keys, False), **fields)
 
 
 @pytest.fixture(scope="session")

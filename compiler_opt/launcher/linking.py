@@ -1,135 +1,158 @@
-"""Runs an LTO link with a policy in charge of its back ends."""
+"""The policy's part in an LTO link. The user's own lld runs it, with the channel open inside."""
 
-import concurrent.futures
-import math
 import os
-import re
-import signal
-import subprocess
 import sys
-from collections.abc import Sequence
-from pathlib import Path
+from _collections_abc import Callable
 
-from compiler_opt.clang import response_file, tools
-from compiler_opt.clang.driver_command import DriverCommand, expand_response_files
-from compiler_opt.errors import UserError
-from compiler_opt.launcher.child import Child
-from compiler_opt.link import linker_command, lto
-from compiler_opt.link.bitcode_inputs import option_name
-from compiler_opt.link.lto_options import Unsupported
-from compiler_opt.link.workshop import Workshop
-from compiler_opt.process.cancellation import CancellationManager, Cancelled, ProcessFailed
+from compiler_opt.clang import channel, ir_dump, response_file
+from compiler_opt.clang.driver_command import DriverCommand
+from compiler_opt.launcher import attempt, compiler, messages
+from compiler_opt.launcher.advice import Advice
+from compiler_opt.launcher.step import Retry, Step
+from compiler_opt.link import lto_options
+from compiler_opt.link.lto_options import Options, Unsupported
+from compiler_opt.policy.rule import MODEL, PLAIN
+
+# Earlier versions take no archives in a distributed link, and do not use the ThinLTO cache.
+_FIRST_LLD_TO_DISTRIBUTE = 22
+_FIRST_LLD_WITH_WHOLE_FEATURES = 21
 
 
-def real_linker(command: DriverCommand) -> str | None:
-    """The lld that the driver would run. None if it runs no link that a policy can decide in."""
-    with CancellationManager() as manager:
+class Linking(Step):
+    """lld's pipeline for full LTO never opens the channel, so there it gets another. That one
+    would replace ThinLTO's too, so a link starts over if it turns out to have ThinLTO modules.
+
+    ThinLTO's threads would share the channel. Its modules are therefore compiled in processes of
+    their own where those give the same result, and else one after the other.
+    """
+
+    def __init__(
+        self, policy: str, advice: Advice, command: DriverCommand, has_bitcode: Callable[[], bool]
+    ) -> None:
+        """`advice` is that of the link, and `policy` the directory that the user named."""
+        self._policy = policy
+        self._advice = advice
+        self._direct = _is_linker(command.compiler)
+        self._output = command.named_output or "a.out"
+        self.digest = advice.digest
+        self.active = False
+        if not (words := _own_words(command) if self._direct else _linker_words(command)):
+            return  # The driver will say what is wrong.
         try:
-            linker = linker_command.resolve(manager, command).linker
-            lto.require_lld(manager, linker)
-            return linker
+            if not (version := compiler.lld_version(words[0])):
+                name = os.path.basename(words[0])
+                raise Unsupported(f"its linker is {name}; ld.lld would allow it")
+            self._options = Options(words[1:])
         except Unsupported as cause:
-            _warn(command.named_output or "a.out", cause)
-        except ProcessFailed:
-            pass  # The driver will say so itself.
-    return None
+            if not isinstance(cause, lto_options.NothingToDecide) and has_bitcode():
+                self._warn(str(cause))
+            return
+        self.active = True
+        self._old_lld = version < _FIRST_LLD_WITH_WHOLE_FEATURES
+        self._with_default = not (self._old_lld and advice.uses_model)
+        self._late_stop = channel.late_stop(words)
+        self._pipeline = "" if self._options.thin else self._options.pipeline(type_tests=False)
+        self._clang = os.path.join(os.path.dirname(os.path.realpath(words[0])), "clang")
+        self._distribute = (
+            version >= _FIRST_LLD_TO_DISTRIBUTE
+            and self._options.distributable
+            and self._options.jobs > 1
+            and os.access(self._clang, os.X_OK)
+        )
+        self._warnings = ""
+
+    def flags(self, channel_base: str, dump_folder: str) -> list[str]:
+        options = channel.options(channel_base, self._with_default) + ir_dump.options(dump_folder)
+        flags = channel.mllvm(options + self._late_stop)
+        if self._pipeline:
+            flags += [f"--lto-newpm-passes={self._pipeline}", "--thinlto-jobs=1"]
+        elif self._distribute:
+            arguments = [os.path.abspath(sys.argv[0]), "--distribute", self._policy]
+            self._warnings = f"{dump_folder}.warnings"
+            arguments += [str(self._options.jobs), self._warnings, self._clang]
+            flags += [f"--thinlto-distributor={sys.executable}"]
+            flags += [f"--thinlto-remote-compiler={self._clang}"]
+            flags += [f"--thinlto-distributor-arg={a}" for a in arguments + self._options.cc1()]
+        else:
+            flags += ["--thinlto-jobs=1"]
+        return flags if self._direct else [word for flag in flags for word in ("-Xlinker", flag)]
+
+    def advisor(self, dumped: list[ir_dump.ModuleInfo], names: list[str]) -> channel.Advisor:
+        thin = [module for module in dumped if module.name != ir_dump.MERGED]
+        if thin and self._pipeline:
+            self._pipeline = ""
+            raise Retry
+        module = (thin or dumped)[0]
+        self._note_undecided([each for each in dumped if each is not module])
+        decider = decider_in_link(self._advice, module, self._output)
+        if not thin and decider == PLAIN:
+            self._pipeline = ""
+            name = _name_in_policy(module, self._output)
+            if self._advice.rule.decider(module.source, name) != PLAIN and (
+                reason := self._advice.scope.protection(module, asks_in_hot_code=True)
+            ):
+                self._warn(reason)
+            raise Retry
+        if not thin and module.has_type_tests and self._pipeline != self._options.pipeline(True):
+            self._pipeline = self._options.pipeline(type_tests=True)
+            raise Retry
+        if decider != MODEL and not self._with_default:
+            self._warn(f"lld 21 or newer is needed to leave {module.source} to the heuristic")
+            raise self.leave()
+        return self._advice.advisor(channel.true_names(names, self._old_lld), decider)
+
+    def after_failure(self) -> bool:
+        """Inside lld, the same compiles give their diagnostics in lld's own way."""
+        was_distributed = self._distribute and not self._pipeline
+        self._distribute = False
+        return was_distributed
+
+    def after_success(self, dumped: list[ir_dump.ModuleInfo]) -> None:
+        self._note_undecided(dumped)
+        if self._warnings:
+            messages.pass_on(self._warnings)
+
+    def _note_undecided(self, dumped: list[ir_dump.ModuleInfo]) -> None:
+        for module in dumped:
+            if module.level and decider_in_link(self._advice, module, self._output) != PLAIN:
+                self._warn("it mixes ThinLTO with full LTO", "the full-LTO part of ")
+
+    def _warn(self, cause: str, part: str = "") -> None:
+        where = f"inside {part}the link of {self._output}"
+        messages.warn_once(f"the policy does not decide {where}: {cause}.")
 
 
-def link(policy: str, words: list[str]) -> int:
-    """`words` run the linker itself. Returns its exit status, or minus the signal that ended it."""
-    linker = str(tools.find("the linker", words[0]))
+def _name_in_policy(module: ir_dump.ModuleInfo, output: str) -> str:
+    """As `lto_split` names it. lld calls an archive's member "lib/libz.a(crc32.o at 1234)"."""
+    output = os.path.basename(output)
+    archive, _, member = module.name.rpartition(" at ")[0].rpartition("(")
+    parts = [f"{output}.lto.o" if module.name == ir_dump.MERGED else module.name]
+    return "/".join([output, *map(os.path.basename, [archive, member] if archive else parts)])
+
+
+def decider_in_link(advice: Advice, module: ir_dump.ModuleInfo, output: str) -> str:
+    decider = advice.rule.decider(module.source, _name_in_policy(module, output))
+    admitted = decider != PLAIN and advice.admits(module, None, asks_in_hot_code=True)
+    return decider if admitted else PLAIN
+
+
+def _is_linker(program: str) -> bool:
+    """ld, ld.lld-22, arm-none-eabi-ld.bfd and the like."""
+    return "ld" in os.path.basename(program).replace(".", "-").split("-")
+
+
+def _own_words(command: DriverCommand) -> list[str]:
+    return [compiler.locate(command), *command.arguments]
+
+
+def _linker_words(command: DriverCommand) -> list[str]:
+    """The linker and its arguments, as the driver would run it."""
+    printed = attempt.run([compiler.locate(command), "-###", *command.arguments], capture_all=True)
+    jobs = [line for line in os.fsdecode(printed.printed).splitlines() if line.startswith(' "')]
+    if printed.status or not jobs:
+        return []
+    linker, *arguments = response_file.split(jobs[-1])
     try:
-        arguments = expand_response_files(words[1:], ".")
-    except ValueError as error:
-        raise UserError(str(error)) from None
-    ended: list[int] = []
-    cause: Exception | None = None
-    with CancellationManager() as manager:
-        manager.follow_job_control()
-
-        def end(number: int, _frame: object) -> None:
-            ended.append(number)
-            manager.cancel()
-
-        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
-            if signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, end)
-        try:
-            if split := lto.split(manager, linker, arguments, os.getcwd(), manager.scratch):
-                _link_natively(manager, policy, linker, split)
-                return 0
-        except (Unsupported, ProcessFailed) as failure:
-            cause = failure
-        except Cancelled:
-            return -ended[0]
-    # If the link is at fault, this says so in the linker's own words.
-    status = Child(words, {}, on_exit=lambda: None).wait()
-    if cause and status == 0:
-        _warn(linker_command.without_outputs(linker, arguments).output, cause)
-    return status
-
-
-def _link_natively(
-    manager: CancellationManager, policy: str, linker: str, split: lto.Split
-) -> None:
-    clang = tools.find("clang", beside=Path(linker))
-    folder = manager.scratch / "objects"
-
-    def compile_one(back_end: lto.BackEnd) -> bytes:
-        output = folder / back_end.name
-        output.parent.mkdir(parents=True, exist_ok=True)
-        flags = back_end.arguments()
-        if split.dwo_folder:
-            dwo = Path(split.dwo_folder, f"{split.back_ends.index(back_end)}.dwo").absolute()
-            dwo.parent.mkdir(parents=True, exist_ok=True)
-            flags += ["-split-dwarf-file", str(dwo), "-split-dwarf-output", str(dwo)]
-        # A launcher each, since threads would make clang wait for the GIL at every question.
-        launcher = [sys.executable, os.path.abspath(sys.argv[0])]
-        launcher.append(f"--policy_path={os.path.abspath(policy)}")
-        command = [*launcher, str(clang), *flags, "-o", back_end.name]
-        where = {"cwd": folder, "env": {"TMPDIR": str(manager.scratch)}}
-        try:
-            manager.run(command, math.inf, stderr=None, **where)
-        except ProcessFailed:
-            raise UserError(f"cannot compile {back_end.name} for the link.") from None
-        return output.read_bytes()
-
-    largest_first = sorted(split.back_ends, key=lambda each: -each.files[".bc"].stat().st_size)
-    with concurrent.futures.ThreadPoolExecutor(split.jobs) as threads:
-        try:
-            made = list(threads.map(compile_one, largest_first))
-        except UserError:
-            manager.cancel()
-            raise
-    objects = {each.name: content for each, content in zip(largest_first, made, strict=True)}
-    words = Workshop(manager, clang, objects, manager.scratch).words(split.arguments)
-    command = [linker, response_file.write(manager.scratch / "native", words)]
-    with manager.start(command, math.inf, stdout=None, stderr=subprocess.PIPE) as process:
-        warnings = process.communicate()[1]
-        if process.returncode > 0:
-            raise ProcessFailed(f"with the policy it fails.\n{os.fsdecode(warnings).rstrip()}")
-    sys.stderr.buffer.write(warnings)
-    sys.stderr.flush()
-    _mend_dependencies(words, manager.scratch, split.replaced)
-
-
-def _mend_dependencies(words: Sequence[str], scratch: Path, inputs: Sequence[str]) -> None:
-    """Makes the linker's dependency file name the build's inputs, not our temporary ones."""
-
-    def escaped(path: object) -> str:
-        return re.sub(r"[ #]", r"\\\g<0>", str(path)).replace("$", "$$")
-
-    for word, following in zip(words, [*words[1:], ""], strict=True):
-        if option_name(word) == "dependency-file":
-            path = Path(word.partition("=")[2] or following)
-            rule, *stubs = os.fsdecode(path.read_bytes()).rstrip("\n").split("\n\n")
-            kept = [line for line in rule.split(" \\\n ") if escaped(scratch) not in line]
-            stubs = [stub for stub in stubs if escaped(scratch) not in stub]
-            ours = list(map(escaped, dict.fromkeys(inputs)))
-            parts = [" \\\n ".join([*kept, *ours]), *stubs, *(f"{each}:" for each in ours)]
-            path.write_bytes(os.fsencode("\n\n".join(parts) + "\n"))
-
-
-def _warn(output: str, cause: Exception) -> None:
-    message = f"the policy does not decide inside the link of {output}: {cause}"
-    print(f"compiler-opt-cc: warning: {message}", file=sys.stderr, flush=True)
+        return [linker, *response_file.expand(arguments, ".")] if os.path.isfile(linker) else []
+    except ValueError:
+        return []

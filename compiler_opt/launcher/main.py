@@ -6,8 +6,7 @@ import sys
 
 from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.errors import UserError
-from compiler_opt.launcher import caches, child
-from compiler_opt.link import bitcode_inputs
+from compiler_opt.launcher import child, messages, outer_cache, streams
 
 _USAGE = "usage: compiler-opt-cc --policy_path=POLICY [ccache] COMPILER ARGS..."
 _HELP = f"""{_USAGE}
@@ -19,14 +18,12 @@ Runs a clang command with the policy directory POLICY in charge of inlining.
 
 With LTO, CMake also needs the same value in -DCMAKE_CXX_LINKER_LAUNCHER.
 """
-# Clang's driver is made to run the launcher as its linker. These tell it so.
-_LINKER = "COMPILER_OPT_LINKER"
-_LINK_POLICY = "COMPILER_OPT_LINK_POLICY"
 
 
 def main() -> None:
     gc.disable()  # The process is short-lived, and its imports would set off several collections.
     try:
+        streams.open_standard()
         status = _run(sys.argv[1:])
     except UserError as error:
         status = _complain(str(error))
@@ -38,50 +35,31 @@ def main() -> None:
 
 
 def _run(arguments: list[str]) -> int:
-    if linker := os.environ.pop(_LINKER, None):
-        from compiler_opt.launcher import linking
+    if arguments[:1] == ["--distribute"]:
+        from compiler_opt.launcher import distributor
 
-        return linking.link(os.environ.pop(_LINK_POLICY), [linker, *arguments])
+        return distributor.distribute(arguments[1:])
     if arguments[:1] in (["-h"], ["--help"]):
-        print(_HELP, end="", flush=True)
+        messages.write(1, _HELP.encode())
         return 0
     folder, words = _split(arguments)
+    words = [f"@{streams.rereadable(w[1:])}" if w[:1] == "@" and w != "@-" else w for w in words]
     try:
         command = DriverCommand(words)
     except ValueError as error:
         raise UserError(f"{error}.\n  {_USAGE}") from None
-    if command.links and (policy := _policy_for_link(folder, command)):
-        from compiler_opt.launcher import linking
-        from compiler_opt.link.linker_command import is_linker
-
-        if is_linker(words[0]):
-            return linking.link(policy, words)
-        if linker := linking.real_linker(command):
-            os.environ.update({_LINKER: linker, _LINK_POLICY: os.path.abspath(policy)})
-            more = ["-fuse-ld=lld", f"--ld-path={os.path.abspath(sys.argv[0])}"]
-            end = words.index("--") if "--" in command.arguments else len(words)
-            words = [*words[:end], *more, *words[end:]]
-    if command.sources:
-        caches.refuse_outer(folder)
-    if not command.code_sources:
+    if command.sources and (status := outer_cache.check(folder, words, command)) is not None:
+        return status
+    if not command.code_sources and not command.links:
         child.become(words)
-    # Only now, so that links and preprocessing start sooner.
-    from compiler_opt.launcher import compilation
+    copies = {source: streams.rereadable(source) for source in command.code_sources}
+    if any(source != copy for source, copy in copies.items()):
+        words = [copies.get(word, word) for word in words]
+        command = DriverCommand(words)
+    # Only now, so that preprocessing starts sooner.
+    from compiler_opt.launcher import run, steps
 
-    return compilation.run(folder, words, command)
-
-
-def _policy_for_link(folder: str, command: DriverCommand) -> str | None:
-    """None if the link is without LTO, or the policy is not for it."""
-    compiles_bitcode = command.lto and command.code_sources
-    if not (compiles_bitcode or bitcode_inputs.find(bitcode_inputs.joined(command.arguments), ".")):
-        return None
-    from compiler_opt.launcher.advice import Advice
-    from compiler_opt.policy import link_policy
-
-    if policy := link_policy.folder_of(folder):
-        Advice(policy)  # Refuses a missing one.
-    return policy if policy and Advice(folder).suits(command) else None
+    return run.run(words, command, steps.of(folder, command))
 
 
 def _split(arguments: list[str]) -> tuple[str, list[str]]:
@@ -96,5 +74,9 @@ def _split(arguments: list[str]) -> tuple[str, list[str]]:
 
 
 def _complain(message: str) -> int:
-    print(f"compiler-opt-cc: error: {message}", file=sys.stderr, flush=True)
+    messages.say("error", message)
     return 1
+
+
+if __name__ == "__main__":
+    main()

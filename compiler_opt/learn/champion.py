@@ -69,6 +69,7 @@ class Champion:
         clone: Callable[[], Network],
     ) -> None:
         """Measures what training starts from. `measure` must lead to `consider`."""
+        self._made_for = baseline.scope
         self._extent = (len(baseline.corpus.modules), baseline.share)
         self._may_replace = evidence.may_replace(self._root, *self._extent, self._observer)
         if self._incumbent and not self._may_replace:
@@ -119,4 +120,4 @@ class Champion:
         self._may_replace = evidence.may_replace(self._root, *self._extent, self._observer)
 
     def _export(self, network: Network) -> None:
-        export.export(network, self._folder, self._names, self._seen(), cache=True)
+        export.export(network, self._folder, self._names, self._seen(), self._made_for)

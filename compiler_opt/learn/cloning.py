@@ -20,6 +20,8 @@ _SPACING = 0.35
 # If the network sees these at all, coarse ramps keep it from recognizing single files.
 _COARSE_SPACING = {"node_count": 1.0, "edge_count": 1.0}
 _STAGES = 5
+# Clang's inlining threshold at -Oz.
+_SIZE_THRESHOLD = 5
 _MAX_STEPS_PER_CALL = 500
 _MAX_SITES_PER_REVIEW = 100_000
 
@@ -83,6 +85,12 @@ def clone(
         sureness = np.where(answers[reviewed], margins, -margins)
         hard = reviewed[np.argsort(sureness)[: len(reviewed) // 100 + 1]]
         yield Stage((stage + 1) * shape[0], loss, float(np.mean(sureness > 0)))
+
+
+def threshold_examples(names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Features and answers for where there are no call sites to clone: inline what is free."""
+    costs = np.arange(-100, 100, 5, dtype=np.int32)
+    return np.outer(costs, np.array(names) == "cost_estimate"), costs < _SIZE_THRESHOLD
 
 
 def cloned(

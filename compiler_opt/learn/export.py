@@ -11,8 +11,9 @@ from compiler_opt.clang.channel import DECISION
 from compiler_opt.errors import UserError, as_os_error
 from compiler_opt.learn import agents, saved_model
 from compiler_opt.learn.backend import quietly, tf
-from compiler_opt.policy import answers, directory
+from compiler_opt.policy import answers, directory, scope
 from compiler_opt.policy.network import Network
+from compiler_opt.policy.scope import Scope
 from compiler_opt.policy.tflite import TflitePolicy
 
 # What a time budget must leave for one export.
@@ -24,11 +25,16 @@ _TIE = 1e-3
 
 
 def export(
-    network: Network, folder: Path, names: Sequence[str], sites: np.ndarray, cache: bool = False
+    network: Network,
+    folder: Path,
+    names: Sequence[str],
+    sites: np.ndarray,
+    made_for: Scope | None = None,
 ) -> None:
     """Replaces `folder` in one step. `sites` are real features, in the order of `names`.
 
-    With `cache`, the launcher gets their answers; `names` must then be in clang's order.
+    A trainer that compiled them says for what, and the launcher gets their answers. `names` must
+    then be in clang's order.
     """
     with atomic.new_directory(folder, keep_others=True) as partial:
         try:
@@ -44,7 +50,8 @@ def export(
         if problems := saved_model.contract_violations(partial, names):
             raise UserError(f"the exported model does not fit release mode: {'; '.join(problems)}")
         check(directory.load(partial), network, names, sites)
-        if cache:
+        if made_for:
+            (partial / scope.FILE_NAME).write_text(made_for.to_json())
             answers.write(partial, names, sites)
 
 

@@ -57,6 +57,11 @@ class Trainer:
         return self._champion.candidates
 
     @property
+    def rounds(self) -> int:
+        """Those of earlier runs count too."""
+        return self._state.round
+
+    @property
     def best(self) -> Standing:
         return self._champion.best
 

@@ -8,7 +8,8 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt.clang.driver_command import DriverCommand, expand_response_files
+from compiler_opt.clang import response_file
+from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.link.bitcode_inputs import joined, option_name
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
@@ -76,7 +77,7 @@ def resolve(manager: CancellationManager, command: DriverCommand) -> LinkerComma
         raise ProcessFailed(f"cannot find the linker {linker}")
     try:
         # The driver leaves those behind -Wl, to the linker.
-        return without_outputs(located, expand_response_files(arguments, command.directory))
+        return without_outputs(located, response_file.expand(arguments, command.directory))
     except ValueError as error:
         raise ProcessFailed(str(error)) from None
 

@@ -1,16 +1,32 @@
-"""Translates what lld is told about LTO into flags for clang, which runs the back ends for it."""
+"""What a link's options mean for a policy, and for a clang that compiles one of its modules.
+
+The launcher imports this on every link, so it stays clear of slow imports.
+"""
 
 import os
-import re
-from collections.abc import Iterator, Sequence
+from _collections_abc import Iterator, Sequence
 
 from compiler_opt.link.bitcode_inputs import option_name
 
-# These change the pipeline or the outputs in ways that clang's flags do not repeat.
-_REFUSED = re.compile(
-    r"(lto-)?(newpm-passes|aa-pipeline|sample-profile|cs-profile-.*|basic-block-.*|CGO\d|emit-.*)"
-    r"|opt-remarks-filename|load-pass-plugin|fat-lto-objects|lto|unified-lto"
-    r"|thinlto-(distributor|single-module|index-only|emit-.*)|r|i|relocatable"
+# Names are without "lto-", which the same options lack after -plugin-opt.
+# The link generates no code with these, or inlines nothing.
+_WITHOUT_INLINING = ("thinlto-index-only", "emit-llvm", "O0")
+# These change the pipeline, or say who runs it.
+_REFUSED = (
+    *("newpm-passes", "sample-profile", "cs-profile-generate", "cs-profile-file"),
+    *("cs-profile-path", "load-pass-plugin", "lto", "unified-lto", "emit-asm"),
+    *("thinlto-distributor", "thinlto-single-module"),
+)
+# The options about LTO that a distributed compile repeats, or that do not concern it.
+_DISTRIBUTABLE = (
+    *("O2", "O3", "thinlto", "jobs", "thinlto-jobs", "thinlto-cache-dir", "thinlto-cache-policy"),
+    *("cache-dir", "cache-policy", "whole-program-visibility", "partitions", "mllvm"),
+)
+_ABOUT_LTO = ("lto-", "thinlto-", "opt-remarks", "fat-lto", "save-temps", "time-trace")
+# With these the names of LTO's objects matter, and in a distributed link they hold a process id.
+_NAMING_OBJECTS = (
+    *("T", "script", "default-script", "dT", "M", "Map", "print-map", "cref", "t", "trace"),
+    *("y", "trace-symbol", "verbose", "reproduce", "r", "i", "relocatable"),
 )
 # LLVM options that tools other than clang register, and the cc1 flag for each.
 _CC1_SWITCHES = {
@@ -35,43 +51,61 @@ class Unsupported(Exception):
     """A policy cannot decide in this link. The text says why, as a clause."""
 
 
+class NothingToDecide(Unsupported):
+    pass
+
+
 class Options:
     """Follows `createConfig` in lld/ELF/LTO.cpp. Raises `Unsupported`."""
 
     def __init__(self, words: Sequence[str]) -> None:
         self.jobs = len(os.sched_getaffinity(0))
+        # Whether the driver was given -flto=thin. Only the inputs can tell for sure.
+        self.thin = False
+        # Whether compiles outside lld give the same outputs as its own.
+        self.distributable = True
         # Options of LLVM's that clang may not know.
         self.passed_on: list[str] = []
-        self.dwo_folder = ""
         # The archives whose symbols the output does not export.
         self.excluded: set[str] = set()
         self._target: list[str] = []
         self._level = 2
         self._shared = self._pie = False
         settings = dict.fromkeys(("threads", "thinlto-jobs", "jobs"), "")
-        for name, value in _options(words):
-            if _REFUSED.fullmatch(name):
-                raise Unsupported(f"it has the option {name}")
-            if name == "mllvm":
+        for option, value in _options(words):
+            name = option.removeprefix("lto-") if option.startswith(_ABOUT_LTO) else option
+            if option.startswith(_ABOUT_LTO):
+                self.distributable &= name in _DISTRIBUTABLE
+                if name in _WITHOUT_INLINING:
+                    raise NothingToDecide(f"it has the option {option}")
+                if name in ("O1", "O2", "O3"):
+                    self._level = int(name[1])
+                self.thin |= name == "thinlto"
+            if name in _REFUSED:
+                raise Unsupported(f"it has the option {option}")
+            if name in _NAMING_OBJECTS or name.startswith(("T", "print-", "why-")):
+                self.distributable = False
+            elif name == "mllvm":
                 self._read_llvm_option(value)
-            elif level := re.fullmatch(r"lto-O(\d)", name):
-                self._level = int(level[1])
             elif name == "exclude-libs":
-                self.excluded.update(re.split("[,:]", value))
-            elif name == "dwo_dir":
-                self.dwo_folder = value
+                self.excluded.update(value.replace(":", ",").split(","))
             elif name in settings:
                 settings[name] = value
             self._shared |= name in ("shared", "Bshareable")
             self._pie = _POSITION_INDEPENDENT.get(name, self._pie)
-        if self._level == 0:
-            raise Unsupported("it inlines nothing at -O0")
         for value in filter(str.isdigit, settings.values()):
             self.jobs = int(value) or self.jobs
 
-    def cc1(self, triple: str) -> list[str]:
-        """Functions carry -Oz and their CPU features as attributes."""
-        flags = ["-cc1", "-triple", triple, "-emit-obj", f"-O{self._level}", "-discard-value-names"]
+    def pipeline(self, type_tests: bool) -> str:
+        """For full LTO: clang's ordinary passes, whose inliner opens the channel.
+
+        Only lld's own passes resolve type tests, so a module with any goes through those first.
+        """
+        return f"lto<O{self._level}>," * type_tests + f"default<O{self._level}>"
+
+    def cc1(self) -> list[str]:
+        """What follows `clang -cc1 -triple T`. Functions carry -Oz and their CPU as attributes."""
+        flags = ["-emit-obj", f"-O{self._level}", "-discard-value-names", "-disable-free"]
         flags += ["-mrelocation-model", "pic" if self._shared or self._pie else "static"]
         flags += [f"-f{name}" for name in _ALWAYS]
         flags += ["-funroll-loops", *["-vectorize-loops", "-vectorize-slp"] * (self._level > 1)]
@@ -92,7 +126,7 @@ class Options:
 
 
 def _options(words: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each option's name and value. Those for the gold plug-in come as their lld equivalents."""
+    """Each option's name and value. Those for the gold plug-in come as `lto-NAME`."""
     rest = iter(words)
     for word in rest:
         name, value = option_name(word), word.partition("=")[2]
@@ -102,7 +136,5 @@ def _options(words: Sequence[str]) -> Iterator[tuple[str, str]]:
             yield name, value
         elif value.startswith(("-", "mcpu=")):
             yield "mllvm", f"-{value.lstrip('-')}"
-        elif re.fullmatch(r"O\d", value):
-            yield f"lto-{value}", ""
         else:
-            yield value.partition("=")[0], value.partition("=")[2]
+            yield f"lto-{value.partition('=')[0].removeprefix('lto-')}", value.partition("=")[2]

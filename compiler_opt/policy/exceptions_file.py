@@ -1,65 +1,71 @@
 """The format of `exceptions.json`.
 
+Version 2 adds the code that stays plain, which an older launcher must not overlook.
 The launcher imports this on every compile, so it stays clear of slow imports.
 """
 
 import sys
-from _collections_abc import Mapping
 
-from compiler_opt import quick_json
-from compiler_opt.errors import UserError
-from compiler_opt.policy.levels import TIGHTEST
+from compiler_opt.policy import files, module_match
 
-_VERSION = 1
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_VERSION = 2
 _TO_NATIVE = -1 if sys.byteorder == "little" else 1
+# A module in two lists follows the first.
+MODULE_LISTS = ("plain_modules", "heuristic_modules", "model_modules")
+DEFAULT_STACK_GROWTH = 0.05
 
-# The fields of `Exceptions`, in order.
-Fields = tuple[Mapping[int, bool], bool, Mapping[str, str], Mapping[str, str], str]
 
+def parse(content: bytes | None, path: str) -> "dict[str, Any]":
+    """The fields of `Exceptions`. `content` is None if the policy was never tuned."""
 
-def parse(content: bytes | None, path: str) -> Fields:
-    """`content` is None if the policy was never tuned."""
-    if content is None:
-        return {}, True, {}, {}, TIGHTEST
-    try:
-        fields = quick_json.loads(content)
-        if fields["version"] > _VERSION:
-            raise UserError(f"{path} has format version {fields['version']}. Upgrade compiler-opt.")
+    def fields_of(stored: "dict[str, Any]") -> "dict[str, Any]":
         sites: dict[int, bool] = {}
         for name in ("keep_call", "inline"):
             # The keys are big-endian. Reversing all their bytes converts thousands at once.
-            keys = memoryview(bytes.fromhex("".join(fields[name]))[::_TO_NATIVE])
+            keys = memoryview(bytes.fromhex("".join(stored[name]))[::_TO_NATIVE])
             sites |= dict.fromkeys(keys.cast("q"), name == "inline")
-        heuristic, model = dict(fields["heuristic_modules"]), dict(fields.get("model_modules", {}))
-        return (
-            sites,
-            bool(fields["use_model"]),
-            heuristic,
-            model,
-            str(fields.get("level", TIGHTEST)),
-        )
-    except (ValueError, LookupError, TypeError) as error:
-        raise UserError(f"{path} is damaged ({error!r}). Restore it, or tune again.") from None
+        return {
+            "sites": sites,
+            "use_model": bool(stored["use_model"]),
+            **{name: dict(stored.get(name, {})) for name in MODULE_LISTS},
+            "exclude_files": files.strings(stored.get("exclude_files", [])),
+            "exclude_functions": files.strings(stored.get("exclude_functions", [])),
+            "max_stack_growth": float(stored.get("max_stack_growth", DEFAULT_STACK_GROWTH)),
+        }
+
+    if content is None:
+        return fields_of({"use_model": True, "inline": [], "keep_call": []})
+    return files.parse_json(content, path, _VERSION, fields_of)
 
 
-def render(fields: Fields) -> str:
+def render(fields: "dict[str, Any]") -> str:
     import json
 
-    sites, use_model, heuristic, model, level = fields
-
     def keys(answer: bool) -> list[str]:
-        return sorted(f"{key % 2**64:016x}" for key, inline in sites.items() if inline == answer)
+        sites = fields["sites"].items()
+        return sorted(f"{key % 2**64:016x}" for key, inline in sites if inline == answer)
 
-    confusable = set(heuristic.values())
+    plain, heuristic, model = (fields[name] for name in MODULE_LISTS)
+    sources = module_match.shortened(model | heuristic | plain)
+    heuristic = heuristic.keys() - plain.keys()
+    # The other modules are stored only to tell them from their namesakes in those two lists.
+    file_names = {name: (source or name).rpartition("/")[2] for name, source in sources.items()}
+    confusable = {file_names[name] for name in (*plain, *heuristic)}
+    model = {name for name in model if file_names[name] in confusable} - heuristic - plain.keys()
+    growth = fields["max_stack_growth"]
     content = {
         "version": _VERSION,
-        "level": level,
-        "use_model": use_model,
-        "heuristic_modules": dict(sorted(heuristic.items())),
-        "model_modules": {
-            name: source
-            for name, source in sorted(model.items())
-            if source in confusable and name not in heuristic
+        "use_model": fields["use_model"],
+        "exclude_files": fields["exclude_files"],
+        "exclude_functions": fields["exclude_functions"],
+        "max_stack_growth": "inf" if growth == float("inf") else growth,
+        **{
+            list_name: {name: sources[name] for name in sorted(names)}
+            for list_name, names in zip(MODULE_LISTS, (plain, heuristic, model), strict=True)
         },
         "inline": keys(True),
         "keep_call": keys(False),

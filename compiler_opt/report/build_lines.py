@@ -83,6 +83,7 @@ def instructions(
     recorded = _recorded(build, targets) if build else []
     if build and recorded:
         make = _for_make(build, recorded, launcher) or make
+        make |= _linker_for_make(build, launcher) if in_link else {}
     lines = {
         "CMake": f"cmake -B build {_assignments(_cmake(launcher, in_link))}",
         "Make": f"make {_assignments(make)}",
@@ -135,11 +136,23 @@ def _for_make(
     return values
 
 
+def _linker_for_make(build: Path, launcher: list[str]) -> dict[str, str]:
+    """For a makefile that links with `$(LD)`, which `CC` does not reach."""
+    found = re.findall(r"^\s*LD\s*[:?]*=[ \t]*([^#\n]*[^#\s])", _makefile(build), re.MULTILINE)
+    own = [each for each in found if not re.search(r"\$[({](CC|CXX)[)}]", each)]
+    chosen = [each for each in own if "lld" in each or "clang" in each] or own
+    return {"LD": f"{shlex.join(launcher).replace('$', '$$')} {chosen[-1]}"} if chosen else {}
+
+
+def _makefile(build: Path) -> str:
+    text = next(filter(None, (_text(build / file) for file in MAKEFILES)), "")
+    return text.replace("\\\n", " ")
+
+
 def _own_flags(build: Path, name: str, recorded: Sequence[DriverCommand]) -> str:
     """What follows the compiler in the makefile's `CC`, which the line would replace."""
-    text = next(filter(None, (_text(build / file) for file in MAKEFILES)), "")
     pattern = rf"^{name}\s*(?:[:?]*=.*?clang\S*|\+=)[ \t]+([^#\n]*[^#\s])"
-    found = re.findall(pattern, text.replace("\\\n", " "), re.MULTILINE)
+    found = re.findall(pattern, _makefile(build), re.MULTILINE)
     used = {word for command in recorded for word in command.arguments}
     # Make's command line or a condition may have set them aside.
     kept = [each for each in found if used.issuperset(w for w in each.split() if "$" not in w)]

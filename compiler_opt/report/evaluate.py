@@ -5,18 +5,19 @@ import contextlib
 import dataclasses
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from compiler_opt import atomic
 from compiler_opt.corpus.corpus import Corpus, Program
 from compiler_opt.errors import UserError
-from compiler_opt.link import link, sizes
+from compiler_opt.link import checks, sizes
 from compiler_opt.link.bitcode_inputs import is_bitcode
-from compiler_opt.report import breakdown, objects, outputs, page
+from compiler_opt.policy import link_policy
+from compiler_opt.report import breakdown, memory, objects, outputs, page
 from compiler_opt.report.build_lines import Instructions, instructions
-from compiler_opt.rollout import lto_build
+from compiler_opt.rollout import guard, lto_build
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Compiled, Job
@@ -42,11 +43,12 @@ class Background:
     notes: Sequence[str] = ()
     # The folder of the build that the corpus came from.
     build: Path | None = None
-
-
-class _Lto(NamedTuple):
-    in_link: Deployed | None
-    observer: Observer
+    # Why the policy lists a module as plain, by its name.
+    left_alone: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # Whether the corpus is only a part of the program.
+    is_sample: bool = False
+    # What the user gave as --link_target.
+    targets: Sequence[str] = ()
 
 
 @dataclasses.dataclass
@@ -56,8 +58,10 @@ class _Findings:
     programs: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     modules: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     functions: list[dict[str, Any]] = dataclasses.field(default_factory=list)
-    # Whether the policy decided inside an LTO link.
-    in_link: bool = False
+    # The policy directory, if it decides inside LTO links.
+    in_link: Path | None = None
+    # What the policy changes that it must not, or why the sizes are not the program's.
+    problems: list[str] = dataclasses.field(default_factory=list)
     sections: dict[str, collections.Counter[str]] = dataclasses.field(
         default_factory=lambda: {side: collections.Counter() for side in SIDES}
     )
@@ -79,19 +83,17 @@ def evaluate(
     outputs.check_replaceable(output)
     background = background or Background()
     notes = [*background.notes, *(f"Warning: {each}" for each in corpus.warnings())]
-    if not (suited := all(map(policy.suits, corpus.modules))):
-        level = policy.exceptions.level
-        notes.append(f"The policy was tuned at {level}, so modules at a tighter level go without.")
-        observer.say(notes[-1])
     background = dataclasses.replace(background, notes=notes)
-    in_link = None
+    found = _Findings()
+    if corpus.lacks_lto_link() and not background.is_sample:
+        found.problems.append("the LTO link is not known, so the program was not measured")
     if lto := {program.name for program in corpus.programs if program.uses_lto}:
-        if suited:
-            in_link = lto_build.link_policy_of(background.policy_path, policy, pool)
+        path = background.policy_path
+        if path and policy.scope and link_policy.folder_of(str(path), policy.scope):
+            found.in_link = path
         programs = (each.for_lto() if each.name in lto else each for each in corpus.programs)
         corpus = dataclasses.replace(corpus, programs=tuple(programs))
     observer.stage("Evaluating")
-    found = _Findings()
     with objects.replacing(output / "objects") as folder:
         built = [{side: objects.Objects(folder / side) for side in SIDES} for _ in corpus.programs]
         rows = _compile(pool, corpus, policy, built, observer)
@@ -104,10 +106,14 @@ def evaluate(
                     raise UserError(
                         f"the LTO link of {program.name} lacks a module. See clang's message above."
                     )
+                if program.links:
+                    found.problems.append(
+                        f"a module of {program.name} fails, so it cannot be linked"
+                    )
                 program = Program(program.name, program.modules)  # Its own link needs them all.
             if sides["baseline"]:
-                stage = _Lto(in_link, observer) if program.name in lto else None
-                _link(pool, program, sides, modules, found, stage)
+                growth = policy.exceptions.max_stack_growth
+                _link(pool, program, sides, modules, found, program.name in lto, growth)
         if not found.programs:
             raise UserError(
                 f"none of the {len(found.modules)} modules in {corpus.path} compiled.\n"
@@ -138,6 +144,8 @@ def _compile(
     def note(compiled: Compiled) -> None:
         row = rows[compiled.module.name]
         row |= {"outcome": compiled.outcome.value, "decisions": len(compiled.decisions)}
+        if compiled.left_alone:
+            row["left_alone"] = compiled.left_alone
         if not compiled.ok:
             observer.failure(compiled)
             in_full = next(failures) < _PROBLEMS_IN_FULL
@@ -174,27 +182,32 @@ def _link(
     built: dict[str, objects.Objects],
     modules: list[dict[str, Any]],
     found: _Findings,
-    lto: _Lto | None,
+    lto: bool,
+    stack_growth: float,
 ) -> None:
     tools = (pool.manager, pool.toolchain)
     row: dict[str, Any] = {"name": program.name, "links": [each.name for each in program.links]}
+    if lto:
+        where = "in the link too" if found.in_link else "only before the link"
+        row["links"] = [f"{each.target} (LTO, with the policy {where})" for each in program.links]
     with contextlib.ExitStack() as stack:
-        images = {}
-        for side in SIDES:
-            if lto and side == "policy":
-                made = lto_build.images(pool, program, built[side], *lto)
-                images[side], decided = stack.enter_context(made)
-                found.in_link |= decided
-                where = "in the link too" if decided else "only before the link"
-                row["links"] = [f"{r.target} (LTO, with the policy {where})" for r in program.links]
-            else:
-                images[side] = stack.enter_context(link.images(*tools, built[side], program.links))
+        policies = {"baseline": None, "policy": found.in_link if lto else None}
+        images = {
+            side: stack.enter_context(lto_build.images(pool, program, built[side], policies[side]))
+            for side in SIDES
+        }
         for side in SIDES:
             row[side] = {
                 "object_bytes": sum(module[f"{side}_bytes"] or 0 for module in modules),
                 "linked_bytes": sum(size.total for size in sizes.measure(*tools, images[side])),
             }
             found.sections[side].update(breakdown.sections(images[side]))
+        plain, ours = (
+            guard.inspect(pool, program, images[side], built[side], with_stack=True)
+            for side in SIDES
+        )
+        row["memory"] = memory.rows(plain, ours)
+        found.problems += [each.text for each in checks.violations(plain, ours, stack_growth)]
         changed = breakdown.functions(
             *tools, images["baseline"], images["policy"], _FUNCTIONS_EACH_WAY
         )
@@ -207,15 +220,29 @@ def _link(
 def _report(pool: Pool, found: _Findings, background: Background) -> dict[str, Any]:
     programs, path, build = found.programs, background.policy_path, background.build
     clang = pool.toolchain.clang
-    steps = instructions(path, clang, found.in_link, build) if path else Instructions()
+    steps = Instructions()
+    if path:
+        steps = instructions(path, clang, bool(found.in_link), build, background.targets)
     largest_first = (found.sections["baseline"] | found.sections["policy"]).most_common()
+    totals = {
+        side: {key: sum(each[side][key] for each in programs) for key in programs[0][side]}
+        for side in SIDES
+    }
+    grown = [p for p in programs if p["policy"]["linked_bytes"] > p["baseline"]["linked_bytes"]]
+    gains = totals["policy"]["linked_bytes"] < totals["baseline"]["linked_bytes"]
+    problems = found.problems + [f"{each['name']} grows" for each in grown if gains]
+    own = {row["name"]: row.pop("left_alone") for row in found.modules if "left_alone" in row}
     return {
         "version": _VERSION,
         "clang": pool.toolchain.version,
-        **{
-            side: {key: sum(each[side][key] for each in programs) for key in programs[0][side]}
-            for side in SIDES
-        },
+        **totals,
+        "recommended": gains and not problems and not background.is_sample,
+        "is_sample": background.is_sample,
+        "problems": problems[:_PROBLEMS_IN_FULL],
+        "left_alone": [
+            {"module": name, "reason": reason}
+            for name, reason in {**own, **background.left_alone}.items()
+        ],
         "policy_path": str(path.absolute()) if path else None,
         "build_lines": steps.lines,
         "build_system": steps.system,

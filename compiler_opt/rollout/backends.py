@@ -50,7 +50,7 @@ def run(
     runs_itself = isinstance(request.policy, Heuristic | TflitePolicy) and not request.overrides
     backend = _development if toolchain.development and runs_itself else _channel
     if isinstance(request.policy, Heuristic):
-        more = channel.late_stop(list(map(str, request.command)))
+        more = channel.mllvm(channel.late_stop(list(map(str, request.command))))
         request = dataclasses.replace(request, command=[*request.command, *more])
     backend(manager, toolchain, request, dialogue)
 

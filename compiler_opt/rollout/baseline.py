@@ -1,5 +1,8 @@
 """The first build of a corpus, with the heuristic's own decisions."""
 
+import collections
+import contextlib
+import dataclasses
 import functools
 import math
 import queue
@@ -7,11 +10,12 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 
-from compiler_opt.corpus.corpus import Corpus, Module, Program
+from compiler_opt.corpus.corpus import Corpus, Module, Program, is_thinlto_back_end, own_level
 from compiler_opt.errors import UserError
-from compiler_opt.policy.protocol import Heuristic
+from compiler_opt.policy.scope import SIZE_LEVELS, Scope
+from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Compiled, Job, Outcome
+from compiler_opt.rollout.runner import Compiled, Outcome
 from compiler_opt.rollout.sampling import Sampler, estimated_seconds, part
 from compiler_opt.rollout.trial import FOR_CREDIT
 from compiler_opt.rollout.watch import Budget, Observer
@@ -27,6 +31,21 @@ _MIN_CORE_SECONDS = 3
 _MIN_MODULE_SECONDS = 5
 # One module may take this many times the wall time that there is for a build.
 _PATIENCE = 1.5
+_LEVEL_SAMPLES = 5000
+
+
+def levels_for(corpus: Corpus) -> list[str]:
+    """The -O levels that a policy for this corpus is to be for. Empty if its commands do not say.
+
+    In a build for size, a file at another level is there for speed. In any other build, so is one
+    that departs from the usual level.
+    """
+    counts: collections.Counter[str | None] = collections.Counter()
+    for module in corpus.modules[:: 1 + len(corpus.modules) // _LEVEL_SAMPLES]:
+        with contextlib.suppress(UserError, OSError):  # Its compile reports that.
+            counts[own_level(module.arguments())] += 1
+    levels = [level for level, _ in counts.most_common() if level and level != "-O0"]
+    return [level for level in levels if level in SIZE_LEVELS] or levels[:1]
 
 
 class Baseline:
@@ -36,9 +55,18 @@ class Baseline:
     """
 
     def __init__(
-        self, pool: Pool, corpus: Corpus, budget: Budget | None, observer: Observer
+        self,
+        pool: Pool,
+        corpus: Corpus,
+        budget: Budget | None,
+        observer: Observer,
+        scope: Scope | None = None,
     ) -> None:
-        """With a budget, takes only as much of the corpus as can be learned from in that time."""
+        """With a budget, takes only as much of the corpus as can be learned from in that time.
+
+        Plain clang compiles the modules outside `scope`, which then have no decisions.
+        """
+        self._scope = scope or Scope(levels_for(corpus))
         self._pool = pool
         self._whole = corpus
         self._observer = observer
@@ -58,7 +86,11 @@ class Baseline:
         threading.Thread(target=self._gather, args=(sampler, len(first)), daemon=True).start()
 
     def _submit(self, modules: Sequence[Module]) -> None:
-        jobs = [Job(m, Heuristic(), record=FOR_CREDIT, timeout=self._timeout) for m in modules]
+        heuristic = Deployed(scope=self._scope)
+        jobs = [
+            dataclasses.replace(heuristic.job(module, FOR_CREDIT), timeout=self._timeout)
+            for module in modules
+        ]
         for future in self._pool.submit(jobs):
             future.add_done_callback(self._ended.put)
 
@@ -99,9 +131,44 @@ class Baseline:
         """The part of all modules that `corpus` has."""
         return len(self.corpus.modules) / len(self._whole.modules)
 
+    @property
+    def compiles(self) -> list[Compiled]:
+        """All of them, also those that failed."""
+        return list(self._compiles.result().values())
+
     @functools.cached_property
+    def scope(self) -> Scope:
+        """What a policy that is made on these compiles is for."""
+        inside = [each for each in self.compiles if each.target]
+        return self._scope.replace(
+            levels=self._scope.levels or [each.level for each in inside if each.level],
+            targets=[each.target for each in inside],
+            clang=self._pool.toolchain.version,
+            thinlto_back_ends=bool(inside) and is_thinlto_back_end(inside[0].module.arguments()),
+        )
+
+    @property
+    def has_decisions(self) -> bool:
+        return any(each.decisions for each in self.compiles)
+
+    @property
     def programs(self) -> list[tuple[Program, list[Compiled]]]:
-        """The modules that compile, by program. Programs without decisions are left out."""
+        """The programs that there is something to decide in. Having none is an error."""
+        if programs := [each for each in self.all_programs if any(c.decisions for c in each[1])]:
+            return programs
+        if alone := next((each for each in self.compiles if each.left_alone), None):
+            raise UserError(
+                f"a policy may change no module in {self.corpus.path}. "
+                f"For example, {alone.module.name} stays as it is because {alone.left_alone}."
+            )
+        raise UserError(
+            f"clang asked no inlining question about the modules in {self.corpus.path}.\n"
+            "  Were they built with -O0 or -fno-inline? Build with -Oz, and extract again."
+        )
+
+    @functools.cached_property
+    def all_programs(self) -> list[tuple[Program, list[Compiled]]]:
+        """The modules that compile, by program."""
         by_name = self._compiles.result()
         programs = []
         failures = 0
@@ -116,7 +183,7 @@ class Baseline:
                     f"{program.name} lacks a module, so the standard link measures it."
                 )
                 program = Program(program.name, program.modules)
-            if any(compiled.decisions for compiled in compiles):
+            if any(compiled.ok for compiled in compiles):
                 programs.append((program, [compiled for compiled in compiles if compiled.ok]))
         if any(
             compiled.outcome is Outcome.TIMED_OUT and compiled.seconds >= self._timeout
@@ -127,9 +194,4 @@ class Baseline:
             )
         if failures == len(self.corpus.modules):
             raise UserError(f"none of the {failures} modules in {self.corpus.path} compiled")
-        if not programs:
-            raise UserError(
-                f"clang asked no inlining question about the modules in {self.corpus.path}.\n"
-                "  Were they built with -O0 or -fno-inline? Build with -Oz, and extract again."
-            )
         return programs

@@ -14,14 +14,15 @@ from pathlib import Path
 
 import numpy as np
 
-from compiler_opt.clang import channel, remarks
+from compiler_opt.clang import channel, ir_dump, remarks
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus import limits
-from compiler_opt.corpus.corpus import Module
+from compiler_opt.corpus.corpus import Module, own_level
 from compiler_opt.errors import UserError
 from compiler_opt.link.image import symbol_id
 from compiler_opt.policy import sites
 from compiler_opt.policy.protocol import Policy
+from compiler_opt.policy.scope import Scope
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed, TimedOut
 from compiler_opt.rollout import backends
 
@@ -29,6 +30,7 @@ from compiler_opt.rollout import backends
 class Outcome(enum.Enum):
     COMPILED = "compiled"
     NO_DECISIONS = "no decisions"
+    LEFT_ALONE = "left alone"
     FAILED = "failed"
     TIMED_OUT = "timed out"
 
@@ -55,6 +57,10 @@ class Job:
     max_decisions: float = math.inf
     # For a result that only passes through this process: see `Compiled.unsealed`.
     sealed: bool = False
+    # If given, plain clang compiles a module that turns out to be outside it.
+    scope: Scope | None = None
+    # Why there is no policy, if there would be one otherwise.
+    left_alone: str = ""
 
 
 def _empty(dtype: type) -> np.ndarray:
@@ -88,10 +94,15 @@ class Compiled:
     problem: str = ""
     # The decisions and the object of a sealed job, compressed.
     seal: bytes = dataclasses.field(default=b"", repr=False)
+    # Why plain clang compiled it, if the outcome is LEFT_ALONE.
+    left_alone: str = ""
+    # The triple and the -O level, if the job had a scope and the module is inside it.
+    target: str = ""
+    level: str = ""
 
     @property
     def ok(self) -> bool:
-        return self.outcome in (Outcome.COMPILED, Outcome.NO_DECISIONS)
+        return self.outcome in (Outcome.COMPILED, Outcome.NO_DECISIONS, Outcome.LEFT_ALONE)
 
     def unsealed(self) -> "Compiled":
         if not self.seal:
@@ -122,27 +133,55 @@ class CompilationRunner:
         try:
             command: list[str | Path] = [*self.toolchain.launcher, self.toolchain.clang]
             limits.check_module(job.module.bitcode_bytes)
-            command += job.module.arguments()
+            arguments = job.module.arguments()
         except (UserError, OSError) as error:
             return Compiled(job.module, Outcome.FAILED, self._no_decisions, problem=str(error))
+        level, scope = own_level(arguments), job.scope if job.policy else None
+        if scope and level and level != "-O0" and (other := scope.other_level(level)):
+            return self._leave_alone(job, other)
+        cold_only = channel.cold_callers_only(arguments) if job.policy else []
+        command += [*arguments, *channel.mllvm(cold_only)]
         if self._debugging.print_commands:
             print(shlex.join(map(str, command)), file=sys.stderr)
         dialogue = backends.Dialogue()
+        dumped: list[ir_dump.ModuleInfo] = []
+
+        def objection() -> str:
+            if not scope or not dumped:
+                return ""
+            return scope.mismatch(dumped[0], level) or scope.protection(dumped[0], not cold_only)
+
         try:
             with self._work_folder() as folder:
-                decisions = self._run(job, [*command, "-o", folder / "module.o"], folder, dialogue)
+                more = channel.mllvm(ir_dump.options(str(folder / "dump"))) if scope else []
+                try:
+                    output: list[str | Path] = ["-o", folder / "module.o"]
+                    decisions = self._run(job, [*command, *more, *output], folder, dialogue)
+                finally:
+                    dumped = ir_dump.take(str(folder / "dump"))
                 content = (folder / "module.o").read_bytes()
         except (ProcessFailed, FileNotFoundError) as failure:
+            if reason := objection():
+                return self._leave_alone(job, reason)
             outcome = Outcome.TIMED_OUT if isinstance(failure, TimedOut) else Outcome.FAILED
             problem = f"{failure}\nTo reproduce: {_reproducer(command, dialogue.answers)}"
             seconds = self.manager.clock() - started
             return Compiled(job.module, outcome, self._no_decisions, b"", seconds, problem)
+        if reason := objection():
+            return self._leave_alone(job, reason)
         outcome = Outcome.COMPILED if decisions or not job.policy else Outcome.NO_DECISIONS
+        outcome = Outcome.LEFT_ALONE if job.left_alone else outcome
         seconds = self.manager.clock() - started
         if job.sealed:
             seal = zlib.compress(pickle.dumps((decisions, content)), 1)
             return Compiled(job.module, outcome, self._no_decisions, b"", seconds, seal=seal)
-        return Compiled(job.module, outcome, decisions, content, seconds)
+        found = {"target": dumped[0].target, "level": level or dumped[0].level} if dumped else {}
+        return Compiled(
+            job.module, outcome, decisions, content, seconds, "", b"", job.left_alone, **found
+        )
+
+    def _leave_alone(self, job: Job, reason: str) -> Compiled:
+        return self.compile(Job(job.module, None, timeout=job.timeout, left_alone=reason))
 
     def _work_folder(self) -> contextlib.AbstractContextManager[Path]:
         if not (parent := self._debugging.keep_in):
@@ -154,7 +193,7 @@ class CompilationRunner:
         self, job: Job, command: list[str | Path], folder: Path, dialogue: backends.Dialogue
     ) -> Decisions:
         if job.policy is None:
-            self.manager.run(command)
+            self.manager.run(command, min(job.timeout, self.manager.timeout))
             return self._no_decisions
         remark_file = folder / "remarks.yaml"
         if Record.SYMBOLS in job.record:
@@ -201,7 +240,7 @@ def _reproducer(command: list[str | Path], answers: list[bool]) -> str:
         f"bits = [b >> i & 1 for b in bytes.fromhex('{bits}') for i in range(7, -1, -1)]; "
         "sys.stdout.buffer.write(struct.pack('%dq' % len(bits), *bits))"
     )
-    options = " ".join(channel.flags("$d/c", with_default=False))
+    options = " ".join(channel.mllvm(channel.options("$d/c", with_default=False)))
     return (
         f'd=$(mktemp -d); ln -s /dev/stdin $d/c.in; python3 -c "{script}" '
         f"| cat - /dev/zero | {plain} {options}"

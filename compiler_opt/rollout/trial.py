@@ -77,6 +77,7 @@ class Trial:
                 timeout=patience(compiled),
                 max_decisions=_GRACE_DECISIONS + 2 * len(compiled.decisions),
                 sealed=sealed,
+                scope=None,  # A module with decisions is inside it.
             )
             for compiled in (base.compiles[index] for index in affected)
         ]

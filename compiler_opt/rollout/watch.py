@@ -10,8 +10,12 @@ from compiler_opt.rollout.runner import Compiled
 class Budget:
     """Wall time, counted from now or from an earlier reading of `time.monotonic`."""
 
-    def __init__(self, seconds: float = math.inf, start: float | None = None) -> None:
+    def __init__(
+        self, seconds: float = math.inf, start: float | None = None, is_default: bool = False
+    ) -> None:
         self.seconds = seconds
+        # Whether the user named no time, so that a large build may get more.
+        self.is_default = is_default
         self._start = time.monotonic() if start is None else start
 
     def elapsed(self) -> float:

@@ -10,6 +10,7 @@ from compiler_opt.policy.network import Network
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.explore import Experience, Explorer, Flip
+from compiler_opt.rollout.guard import Guard
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.trial import Trial
 
@@ -36,13 +37,15 @@ class Search:
         policy: Deployed,
         network: Network | None,
         baseline: Build,
+        guard: Guard,
         seed: Sequence[int],
     ) -> None:
         """`build` is the program under `policy`. `network` tells which decisions are close.
 
-        No program may grow past its size in `baseline`.
+        No program may grow past its size in `baseline`, or fail `guard`.
         """
         self._baseline = baseline
+        self._guard = guard
         self._pool = pool
         self.build = build
         self.policy = policy
@@ -67,6 +70,8 @@ class Search:
     @property
     def exhausted(self) -> bool:
         """Whether more time is unlikely to help. Late gains come ever further apart."""
+        if not any(compiled.decisions for compiled in self.build.compiles):
+            return True
         return self._barren >= max(_MIN_BARREN_TRIALS, self._fruitful)
 
     def step(self, max_trials: float) -> bool:
@@ -138,11 +143,17 @@ class Search:
         gained = self.build.size - build.size or _code_bytes(self.build) - _code_bytes(build)
         self._combine &= gained >= _ADDS_UP * sum(winner.saved for winner in winners)
         if test.complete and gained > 0 and build.within(self._baseline):
+            if (suspects := self._guard.suspects(build)) is not None:
+                self._separate(winners, suspects)
+                return False
             self.build, self.policy, self._explorer = build, test.policy, None
             self._changed = frozenset().union(*(winner.flip.functions for winner in winners))
             self.experience.age(0.8)
             self._fruitful, self._barren = self._fruitful + self._barren, 0
             return True
+        if build is self.build:
+            self._separate(winners, frozenset())  # The link failed.
+            return False
         savings = [each.saved for each in test.credits(build, findings)]
         paid = [winner for winner, saved in zip(winners, savings, strict=True) if saved > 0]
         if 0 < len(paid) < len(winners):
@@ -153,6 +164,19 @@ class Search:
         elif paid:
             self._refuted.append(paid[0].flip.answers)
         return False
+
+    def _separate(self, winners: list[_Winner], suspects: frozenset[int]) -> None:
+        """Some of `winners` do harm. Those that touch no suspect are tried first, by themselves."""
+        touching = [each for each in winners if not suspects.isdisjoint(each.flip.functions)]
+        others = [each for each in winners if suspects.isdisjoint(each.flip.functions)]
+        if not touching:
+            touching, others = winners, []
+        if len(touching) == 1:
+            self._refuted.append(touching[0].flip.answers)
+        else:
+            self._groups += [touching[len(touching) // 2 :], touching[: len(touching) // 2]]
+        if others:
+            self._groups.append(others)
 
 
 def _code_bytes(build: Build) -> int:

@@ -1,6 +1,7 @@
 """Splits a time budget between training and tuning, by what is paying."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from compiler_opt.learn.standing import Standing
 from compiler_opt.rollout.baseline import MIN_BUILDS, Baseline, estimated_seconds
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.watch import Budget
+from compiler_opt.tune import state
 from compiler_opt.tune.stage import Stage, Unscored
 from compiler_opt.tune.tuner import Tuned, Tuner
 
@@ -41,25 +43,32 @@ def shrink(pool: Pool, stage: Stage, settings: Settings, seed: int) -> Tuned:
     time_to_train = Budget(share * stage.budget.remaining())
     build_estimate = pool.wall_seconds(estimated_seconds([each]) for each in stage.corpus.modules)
     affordable = stage.may_sample or time_to_train.seconds > MIN_BUILDS * build_estimate
-    model = None
+    model, trained = None, None
     # A new model would void the exceptions of an earlier run, so that run's policy is tuned on.
-    if affordable and not (stage.output / "saved_policy").exists():
-        model = _train(pool, stage, baseline, settings, seed, time_to_train)
-    measured = [each.seconds for _, compiles in baseline.programs for each in compiles]
+    if affordable and stage.may_train and not state.is_trained(stage.output):
+        model, trained = _train(pool, stage, baseline, settings, seed, time_to_train)
+    measured = [each.seconds for each in baseline.compiles]
     evaluation = _EVALUATION_BUILDS * pool.wall_seconds(measured) + _EVALUATION_SECONDS
     rest = Budget(stage.budget.remaining() - stage.then_evaluate * evaluation)
-    return Tuner(pool, dataclasses.replace(stage, budget=rest), seed).run(baseline, model, settings)
+    tuner = Tuner(pool, dataclasses.replace(stage, budget=rest), seed)
+    return tuner.run(baseline, model, settings, trained)
 
 
 def _train(
     pool: Pool, stage: Stage, baseline: Baseline, settings: Settings, seed: int, budget: Budget
-) -> Path:
+) -> tuple[Path | None, bool]:
+    """The model, and whether training had enough time on the whole program."""
+    from compiler_opt.learn.champion import NoWorkingPolicy
     from compiler_opt.learn.trainer import Trainer
 
+    if not baseline.has_decisions:
+        return None, False
     reported = 0.0
 
     def stop(trainer: Trainer) -> bool:
         nonlocal reported
+        if not trainer.candidates:
+            return True
         # The trainer's own gain is a mean over programs, where tuning's is of their total.
         programs = trainer.best.programs
         gain = 1 - sum(p.policy_bytes for p in programs) / sum(p.baseline_bytes for p in programs)
@@ -72,5 +81,10 @@ def _train(
     training = dataclasses.replace(settings.training, held_out_fraction=0)
     settings = dataclasses.replace(settings, training=training)
     root = stage.output / "training"
-    Trainer(pool, root, settings, seed, budget, Unscored(stage.observer)).run(baseline, stop)
-    return root / "saved_policy"
+    trainer = Trainer(pool, root, settings, seed, budget, Unscored(stage.observer))
+    try:
+        trainer.run(baseline, stop)
+    except NoWorkingPolicy:
+        return None, True  # Tuning starts from the heuristic itself.
+    enough = min(_ROUNDS_COMPARED + 1, training.rounds or math.inf)
+    return root / "saved_policy", trainer.rounds >= enough and not stage.sampled(baseline)

@@ -1,11 +1,15 @@
 """One corpus to improve, in a folder and a share of the time of its own."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from compiler_opt.corpus.corpus import Corpus
-from compiler_opt.rollout.baseline import Baseline
+from compiler_opt.link.checks import Inspection
+from compiler_opt.policy.exceptions_file import DEFAULT_STACK_GROWTH
+from compiler_opt.policy.scope import Scope
+from compiler_opt.rollout.baseline import Baseline, levels_for
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.pool import Pool
 from compiler_opt.rollout.runner import Compiled
@@ -26,13 +30,23 @@ class Stage:
     partial: bool = False
     # Whether the modules are those inside an LTO link.
     in_link: bool = False
+    may_train: bool = True
+    # Where the policy may act, if not simply at the corpus's own levels.
+    given_scope: Scope | None = None
+    max_stack_growth: float = DEFAULT_STACK_GROWTH
+    # By program name: the real plain link, where this corpus's link only imitates it.
+    real_links: Mapping[str, Inspection] = dataclasses.field(default_factory=dict)
     # Called with the build of each policy that tuning has saved.
     on_best: Callable[[Build], None] = lambda build: None
+
+    @functools.cached_property
+    def scope(self) -> Scope:
+        return self.given_scope or Scope(levels_for(self.corpus))
 
     def baseline(self, pool: Pool) -> Baseline:
         # A sample that the whole budget could only just learn from would leave none to tune it.
         share = Budget(self.budget.remaining() / 2) if self.may_sample else None
-        return Baseline(pool, self.corpus, share, self.observer)
+        return Baseline(pool, self.corpus, share, self.observer, self.scope)
 
     def sampled(self, baseline: Baseline) -> bool:
         """Waits for the baseline, whose speed decides it."""

@@ -1,61 +1,94 @@
 """Where the search starts: each module under the policy or the heuristic, as links smaller."""
 
+import dataclasses
+
+from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.process.cancellation import ProcessFailed
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.deployed import Deployed
+from compiler_opt.rollout.guard import Guard
 from compiler_opt.rollout.pool import Pool
+from compiler_opt.rollout.runner import Compiled, Outcome
 from compiler_opt.rollout.trial import FOR_CREDIT
 from compiler_opt.rollout.watch import Budget, Observer
+from compiler_opt.tune import repair
+
+_SHARE_FOR_MIXING = 0.05
 
 
-def rebuild(pool: Pool, baseline: Build, policy: Deployed, observer: Observer) -> Build | None:
-    """The baseline's modules under `policy`, or None if that fails to compile or link."""
-    # No policy changes a module about which clang asks nothing, and in C that is often half.
-    jobs = [policy.job(each.module, FOR_CREDIT) for each in baseline.compiles if each.decisions]
-    fresh = {compiled.module.name: compiled for compiled in pool.results(jobs, observer)}
-    compiles = [fresh.get(each.module.name, each) for each in baseline.compiles]
-    for compiled in compiles:
-        if not compiled.ok:
-            observer.failure(compiled)
-            return None
-    try:
-        return Build.link(pool, compiles, baseline.programs)
-    except ProcessFailed:
-        return None
+class TimedOutWithPolicy(Exception):
+    pass
 
 
-def mix(
-    pool: Pool, baseline: Build, built: Build, policy: Deployed, budget: Budget
-) -> tuple[Build, Deployed]:
-    """Gives each module back to the heuristic if the link then shrinks. This needs no compile.
+@dataclasses.dataclass(frozen=True)
+class Starter:
+    """Its results pass the guard, and no program in them is larger than in `plain`."""
 
-    `built` is `policy`'s build, without exceptions. A policy that still loses, or loses in most
-    modules, is not used at all: it would also decide for the files that are added later.
-    """
-    best = built
-    growth = [
-        len(a.object) - len(b.object) for a, b in zip(baseline.compiles, best.compiles, strict=True)
-    ]
-    swapped = set()
-    for index in sorted(range(len(growth)), key=growth.__getitem__):
-        if budget.remaining() <= 0:
-            break
-        if baseline.compiles[index].object == best.compiles[index].object:
-            continue
-        compiles = list(best.compiles)
-        compiles[index] = baseline.compiles[index]
+    pool: Pool
+    plain: Build
+    guard: Guard
+    budget: Budget
+    observer: Observer
+
+    def from_tuned(self, policy: Deployed) -> tuple[Build, Deployed] | None:
+        """None if it no longer pays. Raises `TimedOutWithPolicy`, which shows no such thing."""
+        compiles = self._compile(policy)
+        if any(each.outcome is Outcome.TIMED_OUT for each in compiles):
+            raise TimedOutWithPolicy
+        build = self._link(compiles) if all(each.ok for each in compiles) else None
+        repaired = build and repair.by_site(self.pool, self.guard, self.plain, build, policy)
+        return repaired if repaired and repaired[0].within(self.plain) else None
+
+    def from_model(self, policy: Deployed) -> tuple[Build, Deployed]:
+        """`policy` has no exceptions but its plain modules."""
+        compiles = self._compile(policy)
+        failed = {each.module.name: each.module.source for each in compiles if not each.ok}
+        pairs = zip(self.plain.compiles, compiles, strict=True)
+        build = self._link([ours if ours.ok else plain for plain, ours in pairs])
+        mixed = build and self._mix(build, policy.with_exceptions(heuristic_modules=failed))
+        for method in (repair.by_site, repair.by_module) if mixed else ():
+            assert mixed
+            repaired = method(self.pool, self.guard, self.plain, *mixed)
+            if repaired and repaired[0].within(self.plain):
+                return repaired
+        plain_modules = policy.exceptions.plain_modules
+        return self.plain, Deployed(policy.model, Exceptions({}, False, plain_modules))
+
+    def _compile(self, policy: Deployed) -> list[Compiled]:
+        # No policy changes a module about which clang asks nothing, and in C that is often half.
+        asked = [each.module for each in self.plain.compiles if each.decisions]
+        results = self.pool.results([policy.job(m, FOR_CREDIT) for m in asked], self.observer)
+        fresh = {compiled.module.name: compiled for compiled in results}
+        for compiled in fresh.values():
+            if not compiled.ok:
+                self.observer.failure(compiled)
+        return [fresh.get(each.module.name, each) for each in self.plain.compiles]
+
+    def _link(self, compiles: list[Compiled]) -> Build | None:
         try:
-            candidate = Build.link(pool, compiles, baseline.programs)
+            return Build.link(self.pool, compiles, self.plain.programs)
         except ProcessFailed:
-            continue
-        if candidate.size < best.size:
-            best = candidate
-            swapped.add(index)
-    if not best.within(baseline) or 2 * len(swapped) > len(growth):
-        return baseline, policy.with_exceptions(use_model=False)
-    sources: dict[bool, dict[str, str]] = {False: {}, True: {}}
-    for index, compiled in enumerate(best.compiles):
-        sources[index not in swapped][compiled.module.name] = compiled.module.source_name
-    return best, policy.with_exceptions(
-        heuristic_modules=sources[False], model_modules=sources[True]
-    )
+            return None  # As when the image outgrew its memory region.
+
+    def _mix(self, best: Build, policy: Deployed) -> tuple[Build, Deployed] | None:
+        """Gives each module back to the heuristic if the link then shrinks. This needs no compile.
+
+        None for a model that loses in most modules: it would also decide for files added later.
+        """
+        budget = Budget(max(1, _SHARE_FOR_MIXING * self.budget.remaining()))
+        plain = self.plain.compiles
+        growth = [len(a.object) - len(b.object) for a, b in zip(plain, best.compiles, strict=True)]
+        returned = dict(policy.exceptions.heuristic_modules)
+        for index in sorted(range(len(growth)), key=growth.__getitem__):
+            if budget.remaining() <= 0:
+                break
+            if plain[index].object == best.compiles[index].object:
+                continue
+            compiles = list(best.compiles)
+            compiles[index] = plain[index]
+            if (candidate := self._link(compiles)) and candidate.size < best.size:
+                best = candidate
+                returned[plain[index].module.name] = plain[index].module.source
+        if 2 * len(returned) > len(growth):
+            return None
+        return best, policy.with_exceptions(heuristic_modules=returned)

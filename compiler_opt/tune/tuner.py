@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,22 +12,20 @@ from compiler_opt import atomic
 from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.errors import UserError
 from compiler_opt.learn.settings import Settings
-from compiler_opt.policy import answers, archive, directory, exceptions, files, levels
+from compiler_opt.policy import answers, directory, exceptions, files, rule, scope
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.rollout.baseline import Baseline
 from compiler_opt.rollout.build import PER_MODULE, Build
 from compiler_opt.rollout.deployed import Deployed
+from compiler_opt.rollout.guard import Guard
 from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.watch import Budget
-from compiler_opt.tune import start
+from compiler_opt.rollout.runner import Outcome
+from compiler_opt.tune import plain_modules, state
 from compiler_opt.tune.search import Search
 from compiler_opt.tune.stage import Stage
+from compiler_opt.tune.start import Starter, TimedOutWithPolicy
 
-STATE = "tuning.npz"
-BACKUP = "previous_exceptions.json"
-_STATE_VERSION = 1
 _SAFETY = 1.15
-_SHARE_FOR_MIXING = 0.05
 # What of a policy directory is the model. A user's other files there are not ours to copy.
 _MODEL_FILES = (
     *(files.MODEL, files.OUTPUT_SPEC, directory.NETWORK),
@@ -41,23 +40,10 @@ class Tuned:
     baseline: Build
     build: Build
     exceptions: Exceptions
-
-
-def tuned_whole(output: Path) -> bool:
-    """Whether `output` has a policy that was tuned on all of its program."""
-    state = output / STATE
-    on_sample = state.exists() and _read_state(state).get("sampled", False)
-    return (output / "saved_policy" / exceptions.FILE_NAME).exists() and not on_sample
-
-
-def require_tuned(folder: Path) -> None:
-    """Another command's policy is not ours to replace."""
-    if not (folder / exceptions.FILE_NAME).exists():
-        raise UserError(f"{folder} is not from tune. Choose another output folder.")
-
-
-def _read_state(path: Path) -> dict[str, np.ndarray]:
-    return archive.read(path, _STATE_VERSION, "Delete it; saved_policy stays.")
+    # Why plain clang compiles a module, by its name.
+    left_alone: Mapping[str, str]
+    # Whether time ran out before the search could begin.
+    out_of_time: bool = False
 
 
 class Tuner:
@@ -65,118 +51,210 @@ class Tuner:
         self._pool = pool
         self._stage = stage
         self._folder = stage.output / "saved_policy"
-        self._state = stage.output / STATE
         self._seed = seed
         self._budget = stage.budget
         self._observer = stage.observer
 
-    def run(self, baseline: Baseline, model: Path | None, settings: Settings) -> Tuned:
-        """Tunes the policy in `model`, else the one saved before, else the heuristic."""
-        if self._folder.exists() and any(self._folder.iterdir()):
-            require_tuned(self._folder)
-            if model and files.model_digest(str(model)) != files.model_digest(str(self._folder)):
-                raise UserError(
-                    f"{self._folder} was tuned from another policy than {model}.\n"
-                    "  Choose a new output folder, or leave out --policy_path to go on with it."
-                )
-            model = self._folder
-        if not model:
+    def run(
+        self,
+        baseline: Baseline,
+        model: Path | None,
+        settings: Settings,
+        trained: bool | None = None,
+    ) -> Tuned:
+        """Tunes the policy in `model`, else the one saved before, else the heuristic.
+
+        A caller that has just made `model` says in `trained` whether training had enough time.
+        That model then competes with the saved policy.
+        """
+        features = self._pool.toolchain.features
+        saved = None
+        if state.has_policy(self._stage.output):
+            saved = Deployed.load(self._folder, features)
+            if model and trained is None:
+                self._require_same_model(model)
+                model = None
+        elif not model:
             from compiler_opt.learn import cloning  # noqa: F401  It loads while clang compiles.
-        policy = Deployed.load(model, self._pool.toolchain.features) if model else None
-        self._sampled = self._stage.sampled(baseline)
-        programs, groups = zip(*baseline.programs, strict=True)
-        plain = Build.link(
-            self._pool, [compiled for group in groups for compiled in group], programs
+        fresh = Deployed.load(model, features) if model else None
+        self._memory = state.read(self._stage.output) if saved else {}
+        if trained is not None or not (saved or model):
+            self._memory["trained"] = np.array(bool(trained))
+        plain, guard = self._plain_build(baseline, saved)
+        try:
+            if saved and self._lost_a_module(baseline, saved):
+                raise TimedOutWithPolicy
+            build, policy = self._start(plain, guard, saved, model, fresh, settings)
+        except TimedOutWithPolicy:
+            if not saved:
+                raise UserError(
+                    f"a module times out with {model}. Raise --compilation_timeout."
+                ) from None
+            self._observer.say(
+                f"A module timed out, so {self._folder} cannot be checked and stays as it is. "
+                "Raise --compilation_timeout, and repeat the command."
+            )
+            return Tuned(baseline.corpus, plain, plain, Exceptions.read(self._folder), {})
+        build, out_of_time = self._search(plain, guard, build, policy)
+        found = Exceptions.read(self._folder)
+        return Tuned(baseline.corpus, plain, build, found, self._left_alone, out_of_time)
+
+    def _require_same_model(self, model: Path) -> None:
+        if files.model_digest(str(model)) != files.model_digest(str(self._folder)):
+            raise UserError(
+                f"{self._folder} was tuned from another policy than {model}.\n"
+                "  Choose a new output folder, or leave out --policy_path to go on with it."
+            )
+
+    def _plain_build(self, baseline: Baseline, saved: Deployed | None) -> tuple[Build, Guard]:
+        """The heuristic's build, with decisions only where a policy may change them."""
+        stage = self._stage
+        self._sampled = stage.sampled(baseline)
+        self._is_complete = not self._sampled and all(each.ok for each in baseline.compiles)
+        self._scope = baseline.scope
+        all_protected = not baseline.has_decisions and any(c.left_alone for c in baseline.compiles)
+        programs, groups = zip(
+            *(baseline.all_programs if all_protected else baseline.programs), strict=True
         )
-        self._level = max((each.module.level for each in plain.compiles), key=levels.tightness)
+        plain = Build.link(self._pool, [each for group in groups for each in group], programs)
         if plain.unsized:
             self._observer.say(PER_MODULE)
-        if model and policy:
-            self._observer.stage("Compiling with the policy")
-            build, policy = self._best_start(plain, policy.with_exceptions(level=levels.TIGHTEST))
-            self._save(model, build, policy)
-        else:
-            build, policy = plain, self._save_cloned_heuristic(plain, settings)
+        guard = Guard(self._pool, plain, stage.max_stack_growth, stage.real_links)
+        self._left_alone = plain_modules.find(stage.corpus, baseline, plain, guard.placed)
+        modules = (*stage.corpus.modules, *stage.corpus.skipped)
+        self._plain_modules = {m.name: m.source for m in modules if m.name in self._left_alone}
+        if saved and self._sampled:
+            self._plain_modules = {**saved.exceptions.plain_modules, **self._plain_modules}
+        return plain_modules.without_decisions(plain, self._left_alone), guard
 
-        saved = {}
-        if model == self._folder and self._state.exists():
-            saved = _read_state(self._state)
-        steps = int(saved.get("steps", 0))
+    def _lost_a_module(self, baseline: Baseline, saved: Deployed) -> bool:
+        """Without it, neither the policy's gain nor which of its exceptions matter is known."""
+        timed_out = (each for each in baseline.compiles if each.outcome is Outcome.TIMED_OUT)
+        return not self._sampled and any(saved.decider(c.module) != rule.PLAIN for c in timed_out)
+
+    def _start(
+        self,
+        plain: Build,
+        guard: Guard,
+        saved: Deployed | None,
+        model: Path | None,
+        fresh: Deployed | None,
+        settings: Settings,
+    ) -> tuple[Build, Deployed]:
+        """Saves the best of the saved policy, the model and the heuristic."""
+        if not saved and not fresh:
+            return plain, self._save_cloned_heuristic(plain, settings)
+        self._observer.stage("Compiling with the policy")
+        starter = Starter(self._pool, plain, guard, self._budget, self._observer)
+        resumed = saved and self._resume(starter, saved)
+        starts = [(*resumed, self._folder)] if resumed else []
+        if fresh and model:
+            starts.append((*(self._resume(starter, fresh) or self._anew(starter, fresh)), model))
+        elif saved and not resumed:
+            starts.append((*self._anew(starter, saved), self._folder))
+        build, policy, folder = min(starts, key=lambda start: start[0].size)
+        if saved and saved.exceptions.sites and not (resumed and folder == self._folder):
+            backup = self._stage.output / state.BACKUP
+            atomic.write(backup, saved.exceptions.to_json())
+            self._memory = {key: self._memory[key] for key in self._memory.keys() & {"trained"}}
+            why = "The new model does better" if resumed else "The exceptions no longer pay"
+            self._observer.say(f"{why}. The old exceptions move to {backup}.")
+        self._save(folder, build, policy)
+        return build, policy
+
+    def _resume(self, starter: Starter, policy: Deployed) -> tuple[Build, Deployed] | None:
+        """None if the policy has no exceptions, or they no longer pay."""
+        kept = dataclasses.replace(policy.exceptions, plain_modules=self._plain_modules)
+        is_tuned = kept.sites or kept.heuristic_modules or not kept.use_model
+        return starter.from_tuned(Deployed(policy.model, kept)) if is_tuned else None
+
+    def _anew(self, starter: Starter, policy: Deployed) -> tuple[Build, Deployed]:
+        model_alone = Exceptions(plain_modules=self._plain_modules)
+        return starter.from_model(Deployed(policy.model, model_alone))
+
+    def _search(
+        self, plain: Build, guard: Guard, build: Build, policy: Deployed
+    ) -> tuple[Build, bool]:
+        """The best build, and whether time ran out before the first round."""
+        steps = int(self._memory.get("steps", 0))
         network = directory.load_network(self._folder) if policy.exceptions.use_model else None
-        search = Search(self._pool, build, policy, network, plain, (self._seed, steps))
-        if saved:
-            search.experience.restore(saved, "")
+        search = Search(self._pool, build, policy, network, plain, guard, (self._seed, steps))
+        if "tries" in self._memory:
+            search.experience.restore(self._memory, "")
         self._observer.stage("Tuning")
         self._observer.gain(1 - build.size / plain.size)
-        if self._affordable_trials(search) < 1:
+        if out_of_time := not search.exhausted and self._affordable_trials(search) < 1:
             needed = 2 * _SAFETY * self._pool.wall_seconds(c.seconds for c in build.compiles)
             self._observer.say(
-                f"No time is left for tuning, whose rounds take at least {math.ceil(needed)} s "
-                "here. Repeat the command with a larger --time_budget."
+                f"No time is left for tuning, whose rounds take at least {math.ceil(needed)} s."
             )
         while True:
-            state = {"steps": np.array(steps), "sampled": np.array(self._sampled)}
-            archive.write(self._state, _STATE_VERSION, state | search.experience.to_arrays(""))
+            progress = {"steps": np.array(steps), "sampled": np.array(self._sampled)}
+            progress |= search.experience.to_arrays("")
+            state.write(self._stage.output, self._memory | progress)
             if (trials := self._affordable_trials(search)) < 1 or search.exhausted:
-                return Tuned(baseline.corpus, plain, search.build, Exceptions.read(self._folder))
+                return search.build, out_of_time
             if search.step(trials):
                 self._save(self._folder, search.build, search.policy)
                 self._observer.gain(1 - search.build.size / plain.size)
             steps += 1
-
-    def _best_start(self, plain: Build, policy: Deployed) -> tuple[Build, Deployed]:
-        if policy.exceptions != Exceptions():
-            build = start.rebuild(self._pool, plain, policy, self._observer)
-            if not build:
-                raise UserError(
-                    "the tuned policy does not build this corpus, and is left as it is.\n"
-                    "  After a timeout, raise --compilation_timeout. Else use a new output folder."
-                )
-            if build.within(plain):
-                return build, policy
-            backup = self._state.with_name(BACKUP)
-            atomic.write(backup, policy.exceptions.to_json())
-            self._state.unlink(missing_ok=True)
-            self._observer.say(f"The exceptions no longer pay. They move to {backup}.")
-        policy = Deployed(policy.model)
-        if build := start.rebuild(self._pool, plain, policy, self._observer):
-            mixing = Budget(max(1, _SHARE_FOR_MIXING * self._budget.remaining()))
-            return start.mix(self._pool, plain, build, policy, mixing)
-        return plain, policy.with_exceptions(use_model=False)
 
     def _save_cloned_heuristic(self, plain: Build, settings: Settings) -> Deployed:
         """A policy directory always has a model, for compilers that load one themselves."""
         self._observer.stage("Cloning")
         from compiler_opt.learn import cloning, export
 
-        examples = (plain.names, plain.column("features"), plain.column("inlined"))
-        network = cloning.cloned(*examples, settings, np.random.default_rng(self._seed)).network()
+        features, inlined = plain.column("features"), plain.column("inlined")
+        if not len(inlined):
+            features, inlined = cloning.threshold_examples(plain.names)
+        rng = np.random.default_rng(self._seed)
+        network = cloning.cloned(plain.names, features, inlined, settings, rng).network()
         with self._pool.manager.scratch_folder() as scratch:
-            export.export(network, scratch / "policy", *examples[:2])
-            policy = Deployed(directory.load(scratch / "policy"), Exceptions(use_model=False))
+            export.export(network, scratch / "policy", plain.names, features)
+            heuristic = Exceptions(use_model=False, plain_modules=self._plain_modules)
+            policy = Deployed(directory.load(scratch / "policy"), heuristic)
             self._save(scratch / "policy", plain, policy)
         return policy
 
     def _save(self, model: Path, build: Build, policy: Deployed) -> None:
-        # An exception that matches no site changes nothing today, and might do harm after an edit.
-        present = set(np.unique(build.keys).tolist())
-        live = {key: inline for key, inline in policy.exceptions.sites.items() if key in present}
-        kept = dataclasses.replace(policy.exceptions, level=self._level)
-        if not self._sampled:
-            kept = dataclasses.replace(kept, sites=live)
         with atomic.new_directory(self._folder, keep_others=True) as partial:
             for name in _MODEL_FILES:
                 if (model / name).is_dir():
                     shutil.copytree(model / name, partial / name, copy_function=shutil.copyfile)
                 elif (model / name).exists():
                     shutil.copyfile(model / name, partial / name)
-            (partial / exceptions.FILE_NAME).write_text(kept.to_json())
-            asked = [c.decisions for c in build.compiles if kept.uses_model(c.module.name)]
+            (partial / exceptions.FILE_NAME).write_text(self._to_store(build, policy).to_json())
+            (partial / scope.FILE_NAME).write_text(self._scope.to_json())
+            asked = [c.decisions for c in build.compiles if policy.decider(c.module) == rule.MODEL]
             if asked:
                 features = np.concatenate([each.features for each in asked])
                 own = np.concatenate([each.inlined ^ each.overridden for each in asked])
                 answers.write(partial, build.names, features, own)
         self._stage.on_best(build)
+
+    def _to_store(self, build: Build, policy: Deployed) -> Exceptions:
+        kept = policy.exceptions
+        if self._is_complete:
+            # An exception that matches no site changes nothing today, and might do harm later.
+            present = set(np.unique(build.keys).tolist())
+            live = {key: inline for key, inline in kept.sites.items() if key in present}
+            kept = dataclasses.replace(kept, sites=live)
+        if kept.plain_modules or kept.heuristic_modules:
+            # Under today's names, and with all others, so that no namesake is taken for one.
+            lists: dict[bool, dict[str, str]] = {False: {}, True: {}}
+            for module in self._stage.corpus.modules:
+                is_listed = kept.use_model and policy.decider(module) == rule.HEURISTIC
+                lists[is_listed][module.name] = module.source
+            unseen = {} if self._is_complete else kept.heuristic_modules
+            kept = dataclasses.replace(
+                kept, heuristic_modules={**unseen, **lists[True]}, model_modules=lists[False]
+            )
+        return dataclasses.replace(
+            kept,
+            exclude_files=self._scope.exclude_files,
+            exclude_functions=self._scope.exclude_functions,
+            max_stack_growth=self._stage.max_stack_growth,
+        )
 
     def _affordable_trials(self, search: Search) -> float:
         """How many fit in the time left, with the build that confirms them."""

@@ -1,17 +1,18 @@
 """Takes an LTO link apart, into modules for clang to compile and a link of their objects.
 
-Inside lld a policy cannot decide: full LTO never opens the channel, and ThinLTO's threads would
-share it. So lld first only resolves symbols, merges and imports, and saves the modules that it
-would go on to optimize.
+A trial then compiles only the modules that it changes. lld first only resolves symbols, merges and
+imports, and saves the modules that it would go on to optimize. The result is close to the real
+link but not the same, so it only guides the search: nothing that users ship is linked this way.
 """
 
 import collections
 import dataclasses
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt.clang import response_file, tools
+from compiler_opt.clang import channel, ir_dump, response_file, tools
 from compiler_opt.link import bitcode_inputs, linker_command
 from compiler_opt.link.archives import Archiver
 from compiler_opt.link.bitcode_inputs import MAGIC, option_name
@@ -19,9 +20,6 @@ from compiler_opt.link.lto_options import Options, Unsupported
 from compiler_opt.link.recipe import Archive, Argument, Object, Stored
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
-# Devirtualization, CFI and the removal of virtual functions are passes that only lld's own
-# pipeline runs on the whole program. Modules that need them name one of these.
-_NEEDS_LTO_PIPELINE = re.compile(rb"llvm\.(public\.)?type\.(test|checked)|__cfi_check")
 # The driver gives the objects of a command that compiles and links names such as main-1a2b3c.o.
 _RANDOM_PART = re.compile(r"-[0-9a-f]{6}(?=\.o$)")
 _MEMBER = re.compile(r"(.*)\((.*) at \d+\)")
@@ -38,10 +36,7 @@ class BackEnd:
     flags: tuple[str, ...]
     files: dict[str, Path]
     """By the suffix that a corpus gives them."""
-
-    def arguments(self) -> list[str]:
-        index = self.files.get(".thinlto.bc")
-        return [*self.flags, "-x", "ir", str(self.files[".bc"]), *index_flags(index)]
+    source: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,11 +44,6 @@ class Split:
     back_ends: list[BackEnd]
     arguments: list[Argument]
     """The link's, with an `Object` for each back end in place of the bitcode."""
-    replaced: list[str]
-    """The paths of the inputs that `arguments` no longer has."""
-    jobs: int
-    dwo_folder: str
-    """Where split debug information goes, if the link asks for it."""
 
 
 def index_flags(index: Path | None) -> list[str]:
@@ -102,26 +92,26 @@ def split(
 
     output = Path(command.output).name
     modules = _thin_modules(folder / "image.resolution.txt", inputs.folder, Path(cwd))
-    triples = _triples(manager, linker, [files[".bc"] for files in modules.values()])
+    origins = _origins(manager, linker, [files[".bc"] for files in modules.values()])
     if (merged := Path(f"{image}.0.{step}.bc")).exists():
         try:
-            triples = _triples(manager, linker, [merged]) + triples
+            origins = _origins(manager, linker, [merged]) + origins
             modules = {f"{output}.lto.o": {".bc": merged}, **modules}
         except ProcessFailed as failure:
             # ThinLTO has a merged module too, which is usually empty.
             if "has no datalayout" not in str(failure):
                 raise
+    flags = [*options.cc1(), *channel.mllvm(channel.late_stop(list(words)))]
     back_ends = [
-        BackEnd(f"{output}/{name}", tuple(options.cc1(triple)), files)
-        for (name, files), triple in zip(modules.items(), triples, strict=True)
+        BackEnd(f"{output}/{name}", ("-cc1", "-triple", triple, *flags), files, source)
+        for (name, files), (triple, source) in zip(modules.items(), origins, strict=True)
     ]
     if back_ends and options.passed_on:
         _require_known(manager, linker, back_ends[0].flags)
     native = _native_arguments(words, staged, [Object(each.name) for each in back_ends])
-    replaced = [paths[position] for position in staged]
     # The first pass has checked the version script, which may name symbols that LTO removes.
     native += [*_same_members(reasons, inputs), "--undefined-version"]
-    return Split(back_ends, native, replaced, options.jobs, options.dwo_folder)
+    return Split(back_ends, native)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -177,7 +167,7 @@ class _Inputs:
     def _is_bitcode(self, content: bytes) -> bool:
         if not content.startswith(MAGIC):
             return False
-        self.need_lto_pipeline |= bool(_NEEDS_LTO_PIPELINE.search(content))
+        self.need_lto_pipeline |= any(name in content for name in ir_dump.TYPE_TESTS)
         return True
 
     def _place(self, folder: Path, name: str) -> Path:
@@ -214,14 +204,18 @@ def _thin_modules(resolutions: Path, inputs: Path, cwd: Path) -> dict[str, dict[
     return modules
 
 
-def _triples(manager: CancellationManager, linker: str, modules: Sequence[Path]) -> list[str]:
-    """Clang would compile for its own machine, whatever the bitcode says."""
+def _origins(
+    manager: CancellationManager, linker: str, modules: Sequence[Path]
+) -> list[tuple[str, str]]:
+    """Each one's triple and source. Without the triple, clang would compile for this machine."""
     reader = tools.find("llvm-lto2", beside=Path(linker))
-    triples = []
+    found = []
     for start in range(0, len(modules), 500):
         table = manager.run([reader, "dump-symtab", *modules[start : start + 500]])
-        triples += re.findall(rb"^target triple: (.*)$", table, re.MULTILINE)
-    return [triple.decode() for triple in triples]
+        found += re.findall(
+            r"^target triple: (.*)\nsource filename: (.*)$", os.fsdecode(table), re.M
+        )
+    return found
 
 
 def _require_known(manager: CancellationManager, linker: str, flags: Sequence[str]) -> None:

@@ -1,0 +1,132 @@
+"""One run of the user's command, whose output is held back in case it has to run again."""
+
+import fcntl
+import os
+from _collections_abc import Callable
+
+from compiler_opt.clang import channel
+from compiler_opt.launcher import messages
+from compiler_opt.launcher.child import INTERRUPT, Child
+
+# Clang reaches the temporary folder through this descriptor. That keeps the command the same from
+# run to run, for caches and for objects that record it.
+_FOLDER_DESCRIPTOR = 231
+_STREAM_NAMES = {1: ("/dev/stdout", "/fd/1"), 2: ("/dev/stderr", "/fd/2")}
+_PLACES = ("/tmp", "/var/tmp", "/dev/shm", ".")
+
+
+class Attempt:
+    """Attributes:
+    status: the exit status, or minus the signal that ended the command.
+    interrupted: whether the launcher itself was told to end meanwhile.
+    """
+
+    def __init__(self, words: list[str], capture_all: bool = False) -> None:
+        self.status = 0
+        self.interrupted = False
+        self._words = words
+        # A stream that the command opens by name must stay what it is.
+        self._captures = {
+            stream: os.memfd_create("output")
+            for stream, names in _STREAM_NAMES.items()
+            if capture_all or not any(word.endswith(names) for word in words)
+        }
+        self._printed: dict[int, bytes] = {}
+
+    def run(
+        self, inherited: list[int], serve: Callable[[], None], on_exit: Callable[[], None]
+    ) -> None:
+        """Calls `serve` while the command runs. If that raises, the command is ended."""
+        try:
+            child = Child(self._words, {each: each for each in inherited} | self._captures, on_exit)
+            try:
+                serve()
+            except BaseException:
+                child.terminate()
+                if not child.interrupted:
+                    raise
+                self.status = -INTERRUPT
+            else:
+                self.status = child.wait()
+            self.interrupted = child.interrupted
+        finally:
+            for stream, capture in self._captures.items():
+                with open(capture, "rb") as file:
+                    file.seek(0)
+                    self._printed[stream] = file.read()
+
+    @property
+    def printed(self) -> bytes:
+        return b"".join(self._printed.values())
+
+    def show(self) -> int:
+        """Passes on what the command printed, and returns its status."""
+        for stream, content in self._printed.items():
+            messages.write(stream, content)
+        return self.status
+
+
+def run(words: list[str], capture_all: bool = False) -> Attempt:
+    attempt = Attempt(words, capture_all)
+    attempt.run([], lambda: None, lambda: None)
+    return attempt
+
+
+class ChannelFolder:
+    """A temporary folder for the channel and the IR dumps. A context manager.
+
+    Attributes:
+        path: where the launcher finds it.
+        for_clang: where the command does.
+    """
+
+    def __init__(self) -> None:
+        name = f"compiler-opt-cc-{os.urandom(8).hex()}"
+        for parent in filter(None, (os.environ.get("TMPDIR"), *_PLACES)):
+            self.path = os.path.abspath(f"{parent}/{name}")
+            try:
+                os.mkdir(self.path, 0o700)
+                break
+            except OSError:
+                if parent == _PLACES[-1]:
+                    raise
+        try:
+            self._descriptor = _at_fixed_number(os.open(self.path, os.O_RDONLY))
+        except OSError:
+            os.rmdir(self.path)
+            raise
+        self.for_clang = f"/dev/fd/{self._descriptor}"
+
+    def __enter__(self) -> "ChannelFolder":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
+        _remove(self.path)
+
+    def converse(self, words: list[str], name: str, advisor: channel.AdvisorFactory) -> Attempt:
+        """Runs `words`, which make LLVM ask on the channel `name` in this folder."""
+        with channel.Channel(self.path, False, name) as line:
+            attempt = Attempt(words)
+            inherited = [*line.clang_ends, self._descriptor]
+            attempt.run(inherited, lambda: line.serve(advisor), line.stop_waiting)
+        return attempt
+
+
+def _at_fixed_number(descriptor: int) -> int:
+    try:
+        moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _FOLDER_DESCRIPTOR)
+    except OSError:
+        return descriptor  # The limit on descriptors is lower.
+    os.close(descriptor)
+    return moved
+
+
+def _remove(folder: str) -> None:
+    """`shutil` is slow to import."""
+    for name in os.listdir(folder):
+        try:
+            os.unlink(f"{folder}/{name}")
+        except IsADirectoryError:
+            _remove(f"{folder}/{name}")
+    os.rmdir(folder)

@@ -1,0 +1,84 @@
+"""lld's ThinLTO distributor: compiles the modules of a link side by side, each with a channel.
+
+It fails at the first diagnostic. The launcher then has lld compile the modules itself.
+"""
+
+import fcntl
+import os
+
+from compiler_opt import quick_json
+from compiler_opt.clang import channel, ir_dump
+from compiler_opt.clang.driver_command import DriverCommand
+from compiler_opt.errors import UserError
+from compiler_opt.launcher import messages, run
+from compiler_opt.launcher.advice import Advice
+from compiler_opt.launcher.linking import decider_in_link
+from compiler_opt.launcher.step import Step
+from compiler_opt.policy import link_policy
+
+_NUMBER_BYTES = 4
+
+
+class _BackEnd(Step):
+    active = True
+
+    def __init__(self, advice: Advice, flags: list[str], output: str) -> None:
+        self._output = output
+        self._advice = advice
+        self._late_stop = channel.late_stop(flags)
+        self.digest = advice.digest
+
+    def flags(self, channel_base: str, dump_folder: str) -> list[str]:
+        options = channel.options(channel_base, True) + ir_dump.options(dump_folder)
+        return channel.mllvm(options + self._late_stop)
+
+    def advisor(self, dumped: list[ir_dump.ModuleInfo], names: list[str]) -> channel.Advisor:
+        return self._advice.advisor(names, decider_in_link(self._advice, dumped[0], self._output))
+
+
+def distribute(arguments: list[str]) -> int:
+    """`arguments` are those that `Linking` gives, then lld's description of the jobs."""
+    policy, workers, warnings, clang, *flags, description = arguments
+    # Our standard error is lld's, which the launcher holds back and may discard.
+    messages.divert(warnings)
+    outer = Advice(policy)
+    advice = Advice(link_policy.folder_of(policy, outer.scope) or "", outer.scope)
+    with open(description, "rb") as file:
+        fields = quick_json.loads(file.read())
+    step = _BackEnd(advice, flags, fields["common"]["linker_output"])
+    [target] = (word for word in fields["common"]["args"] if word.startswith("--target="))
+    start = [clang, "-cc1", "-triple", target.partition("=")[2], *flags, "-x", "ir"]
+    jobs = sorted(fields["jobs"], key=lambda job: -os.path.getsize(job["inputs"][0]))
+    # Workers share this file's offset, so that each read takes another job.
+    queue = os.memfd_create("jobs")
+    os.write(queue, b"".join(n.to_bytes(_NUMBER_BYTES, "little") for n in range(len(jobs))))
+    os.lseek(queue, 0, os.SEEK_SET)
+
+    def take() -> bytes:
+        fcntl.lockf(queue, fcntl.LOCK_EX)
+        number = os.read(queue, _NUMBER_BYTES)
+        fcntl.lockf(queue, fcntl.LOCK_UN)
+        return number
+
+    def work() -> int:
+        while number := take():
+            words = start + jobs[int.from_bytes(number, "little")]["args"]
+            result, _ = run.converse(words, DriverCommand(words), [step])
+            if result.status or result.printed:
+                os.lseek(queue, 0, os.SEEK_END)
+                return 1
+        return 0
+
+    others = []
+    for _ in range(min(int(workers), len(jobs)) - 1):
+        if not (process := os.fork()):
+            try:
+                os._exit(work())
+            except (UserError, OSError, KeyboardInterrupt):
+                os._exit(1)
+        others.append(process)
+    try:
+        status = work()
+    finally:
+        statuses = [os.waitpid(process, 0)[1] for process in others]
+    return int(any([status, *statuses]))

@@ -1,0 +1,55 @@
+"""Finds the parts of a command in which a policy decides."""
+
+from compiler_opt.clang.driver_command import DriverCommand
+from compiler_opt.errors import UserError
+from compiler_opt.launcher import caches, messages
+from compiler_opt.launcher.advice import Advice
+from compiler_opt.launcher.compilation import Compilation
+from compiler_opt.launcher.step import Step
+from compiler_opt.link import bitcode_inputs
+from compiler_opt.policy import files, link_policy
+
+
+def of(folder: str, command: DriverCommand) -> list[Step]:
+    compiles = bool(command.code_sources)
+    was_measured = files.read(folder, link_policy.FILE_NAME) is not None
+    if not compiles and not was_measured and not has_bitcode(command):
+        return []  # As in a build system's first checks, which should not need the policy.
+    if compiles:
+        caches.refuse_remote(command.wrappers)
+    _refuse_second_policy(command)
+    advice = Advice(folder)
+    # A back end of distributed ThinLTO is a part of the link.
+    back_end = any(word.startswith("-fthinlto-index=") for word in command.arguments)
+    steps: list[Step] = [Compilation(advice, command)] if compiles and not back_end else []
+    if not command.links and not back_end:
+        return steps
+    if not (inner := link_policy.folder_of(folder, advice.scope)):
+        if not was_measured and (back_end or has_bitcode(command)):
+            messages.warn_once(
+                f"{folder} was never measured inside an LTO link, so it decides only before the "
+                "link. Run shrink on this build to change that."
+            )
+        return steps
+    in_link = Advice(inner, advice.scope)
+    if back_end:
+        return [Compilation(in_link, command, back_end=True)] if compiles else []
+    from compiler_opt.launcher.linking import Linking
+
+    return [*steps, Linking(folder, in_link, command, lambda: has_bitcode(command))]
+
+
+def has_bitcode(command: DriverCommand) -> bool:
+    """As far as a link command shows it."""
+    return bool(command.lto or bitcode_inputs.find(bitcode_inputs.joined(command.arguments), "."))
+
+
+def _refuse_second_policy(command: DriverCommand) -> None:
+    for word in (*command.wrappers, *command.arguments):
+        if (word.endswith("compiler-opt-cc") and word in command.wrappers) or (
+            command.code_sources and word.startswith(("-", "@")) and "-enable-ml-inliner=" in word
+        ):
+            raise UserError(
+                f"the command already has {word}, and inlining can follow only one policy.\n"
+                "  Remove that, or this launcher, from the build."
+            )

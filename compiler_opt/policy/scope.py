@@ -1,0 +1,108 @@
+"""Where a policy may act: what it was made for, and the code that must stay as it is.
+
+The launcher imports this on every compile, so it stays clear of slow imports.
+"""
+
+import os
+from _collections_abc import Iterable
+
+from compiler_opt.clang.ir_dump import FOR_SPEED, ModuleInfo
+from compiler_opt.policy import exclusions, files
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+FILE_NAME = "made_for.json"
+SIZE_LEVELS = ("-Os", "-Oz")
+_VERSION = 1
+
+
+class Scope:
+    """Attributes:
+    levels, targets: the -O flags and the triples that the policy is for. Empty means any.
+    clang: the version that it was made with, or "".
+    thinlto_back_ends: whether it was made on the modules inside a ThinLTO link.
+    exclude_files, exclude_functions: the user's globs and regexes.
+    """
+
+    def __init__(
+        self,
+        levels: Iterable[str] = (),
+        targets: Iterable[str] = (),
+        clang: str = "",
+        thinlto_back_ends: bool = False,
+        exclude_files: Iterable[str] = (),
+        exclude_functions: Iterable[str] = (),
+    ) -> None:
+        self.levels = tuple(sorted(set(levels)))
+        self.targets = tuple(sorted(set(targets)))
+        self.clang = clang
+        self.thinlto_back_ends = thinlto_back_ends
+        self.exclude_files = tuple(exclude_files)
+        self.exclude_functions = tuple(exclude_functions)
+
+    @classmethod
+    def read(cls, folder: str, exceptions: "dict[str, Any]") -> "Scope":
+        """`exceptions` are the fields of the policy's `Exceptions`."""
+
+        def made_for(stored: "dict[str, Any]") -> "tuple[Any, ...]":
+            lists = (files.strings(stored[name]) for name in ("levels", "targets"))
+            return (*lists, str(stored["clang"]), bool(stored["thinlto_back_ends"]))
+
+        if (content := files.read(folder, FILE_NAME)) is not None:
+            fields = files.parse_json(content, os.path.join(folder, FILE_NAME), _VERSION, made_for)
+        else:
+            # Version 1 of exceptions.json may have a level. A policy without any is for size.
+            stored = files.read(folder, files.EXCEPTIONS) or b""
+            level = stored.partition(b'"level"')[2].split(b'"', 2)[1:2]
+            fields = (list(map(os.fsdecode, level)) or SIZE_LEVELS, (), "", False)
+        return cls(*fields, *(exceptions[name] for name in ("exclude_files", "exclude_functions")))
+
+    def to_json(self) -> str:
+        """The content of `FILE_NAME`. The exclusions are stored with the exceptions."""
+        import json
+
+        names = ("clang", "targets", "levels", "thinlto_back_ends")
+        fields = {"version": _VERSION, **{name: getattr(self, name) for name in names}}
+        return json.dumps(fields, indent=1) + "\n"
+
+    def replace(self, **fields: "Any") -> "Scope":
+        return Scope(**vars(self) | fields)
+
+    def excludes(self, source: str) -> bool:
+        return any(exclusions.matches_file(glob, source) for glob in self.exclude_files)
+
+    def other_level(self, level: str) -> str:
+        """A clause if the policy is not for this -O flag, else ""."""
+        if not self.levels or level in self.levels:
+            return ""
+        return f"the policy was made for {' and '.join(self.levels)}, not {level}"
+
+    def mismatch(self, module: ModuleInfo, level: str | None) -> str:
+        """A clause if the policy was not made for the module, else "".
+
+        `level` is that of its command. In a link, only the module itself tells.
+        """
+        if self.targets and _machine(module.target) not in map(_machine, self.targets):
+            return f"the policy was made for {' and '.join(self.targets)}, not {module.target}"
+        if level is None and module.level == FOR_SPEED and set(self.levels) - set(SIZE_LEVELS):
+            return ""
+        return self.other_level(level or module.level) if level or module.level else ""
+
+    def protection(self, module: ModuleInfo, asks_in_hot_code: bool) -> str:
+        """A clause if the module has a function that must keep the heuristic's decisions, else "".
+
+        The channel does not say which function a question is about, so the whole module stays.
+        """
+        if module.placed:
+            return f"{module.placed[0]} has a section of its own"
+        for _, name in exclusions.matching_functions(self.exclude_functions, module.functions):
+            return f"{name} matches --exclude_functions"
+        return "it has a profile" if module.has_profile and asks_in_hot_code else ""
+
+
+def _machine(triple: str) -> list[str]:
+    """Without the vendor, which only tells who built the compiler."""
+    parts = triple.split("-")
+    return parts[:1] + parts[2:]
