@@ -54,7 +54,8 @@ def test_the_recipe_gives_the_predicted_program(
         return sizes.measure(manager, toolchain, [Path(program)])[0].total
 
     plain, rest = RECIPES[recipe].split("compiler-opt shrink")
-    script = f"{plain}cp {program} plain\ncompiler-opt shrink{rest}"
+    quick = "".join(f" --gin_bindings {each}" for each in commands.QUICK)
+    script = f"{plain}cp {program} plain\ncompiler-opt shrink{quick}{rest}"
     said = subprocess.run(["bash", "-ec", script], capture_output=True, text=True)
     assert said.returncode == 0 and "warning" not in said.stderr.lower(), said.stderr
     assert "(with LTO)" in said.stdout and "The decisions before the link" in said.stdout
@@ -89,7 +90,7 @@ def test_a_rerun_follows_the_build_to_a_tighter_level(toolchain, tmp_path):
         build = projects.write_build(tmp_path / "build", sources, [level, "-flto=thin"])
         objects = " ".join(f"{name}.o" for name in sources)
         link = f"{toolchain.clang} {level} -flto=thin -fuse-ld=lld {objects} -o program"
-        flags = {"input": build, "link_command": link}
+        flags = {"input": build, "link_command": link, "gin_bindings": commands.QUICK}
         commands.succeed("compiler-opt shrink", output_dir=policy.parent, **flags)
         assert json.loads((policy / "made_for.json").read_text())["levels"] == [level]
         # It is a link policy that makes a rerun keep the first stage.

@@ -35,6 +35,8 @@ _MAX_EXTRACTION_SHARE = 0.5
 # It then ends after this share, or these seconds.
 _SAMPLE_EXTRACTION_SHARE = 0.15
 _MIN_SECONDS = 5
+# Without a budget, an extraction that will take longer than this is announced.
+_LONG_SECONDS = 60
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -173,17 +175,28 @@ def _extract(
     extent = plan.Extent.WHOLE if named_link else plan.extent_for(request.output)
     started = budget.elapsed()
 
+    is_announced = False
+
     def enough(done: int, total: int) -> bool:
+        nonlocal is_announced
         spent = budget.elapsed() - started
-        hopeless = spent * total / done > _MAX_EXTRACTION_SHARE * budget.seconds
-        return hopeless and spent > max(_SAMPLE_EXTRACTION_SHARE * budget.seconds, _MIN_SECONDS)
+        expected = spent * total / done
+        if budget.is_default:
+            if not is_announced and spent > _MIN_SECONDS and expected > _LONG_SECONDS:
+                is_announced = True
+                terminal.say(
+                    f"This build is large: extracting alone takes about {expected / 60:.0f} min. "
+                    "The run will take the time that it needs, unless you give --time_budget."
+                )
+            return False
+        hopeless = expected > _MAX_EXTRACTION_SHARE * budget.seconds
+        is_late = spent > max(_SAMPLE_EXTRACTION_SHARE * budget.seconds, _MIN_SECONDS)
+        return hopeless and is_late and extent is not plan.Extent.WHOLE
 
     with CancellationManager() as manager:
         manager.follow_job_control()
         terminal.stage("Extracting")
-        settings = Settings(
-            enough=None if extent is plan.Extent.WHOLE or budget.is_default else enough
-        )
+        settings = Settings(enough=enough)
         results = extract(build, corpus, manager, workers, settings, terminal.advance)
         if not all(result.outcome.gave_module for result in results):
             terminal.say(f"{tally(results)}\n{summarize(results)}")

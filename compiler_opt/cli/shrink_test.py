@@ -88,7 +88,7 @@ def test_the_printed_commands_work_as_pasted(configure, manager, toolchain, tmp_
 def test_a_run_that_was_too_short_says_so_and_the_next_one_trains(tmp_path):
     build = projects.write_build(tmp_path / "build", projects.sources())
     flags = {"input": build, "output_dir": tmp_path / "small", "exclude_files": "m2.cc"}
-    quick = ["CloningSettings.steps=100", "TrainingSettings.rounds=1"]
+    quick = commands.QUICK
     said = commands.succeed("compiler-opt shrink", time_budget=0.1, gin_bindings=quick, **flags)
     assert said.stdout.splitlines()[-1].startswith("Time ran out before the search. Repeat")
     assert "Training" not in said.stderr and "Add one line" not in said.stdout

@@ -12,6 +12,10 @@ front_door.main()' "$@"; }}
 """
 
 
+# Enough learning for the test programs, in a few seconds.
+QUICK = ["CloningSettings.steps=150", "TrainingSettings.rounds=1"]
+
+
 def line(name, *arguments, **flags):
     """`name` is a console script, or `compiler-opt` and a subcommand."""
     module, *subcommand = name.replace("compiler-opt", "front_door").split()
