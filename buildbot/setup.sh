@@ -190,7 +190,8 @@ _update_own_environment() {
   wanted=$(sha256sum <"$checkout/pyproject.toml")
   [[ -f $stamp && $(<"$stamp") == "$wanted" ]] && return
   say "Installing the Python packages of pyproject.toml${extra:+ and its $extra extra} in $venv"
-  run_uv pip install --quiet --python "$venv" --editable "$checkout${extra:+[$extra]}" ||
+  run_uv pip install --quiet --compile-bytecode --python "$venv" \
+    --editable "$checkout${extra:+[$extra]}" ||
     fail "could not install the Python packages" "Fix what uv reports above, then run this again."
   echo "$checkout" >"$venv/.checkout"
   echo "$wanted" | tee "$venv/.installed" >"$stamp"
@@ -202,6 +203,8 @@ need_python() {
     ! _active_environment_has ""; then
     with_lock python _update_own_environment "$extra"
     export VIRTUAL_ENV=$checkout/.venv
+    # Where Python may not cache bytecode, the launcher would compile itself for every file.
+    "$VIRTUAL_ENV/bin/python" -m compileall -qq "$checkout/compiler_opt" || true
   elif [[ -n $extra ]] && ! _active_environment_has "$extra"; then
     say "Installing the $extra extra in $VIRTUAL_ENV"
     run_uv pip install --quiet --python "$VIRTUAL_ENV" --extra "$extra" \
