@@ -112,8 +112,12 @@ class Search:
         return self._network.margins(self.build.names, features)
 
     def _collect(self, finished: Trial) -> None:
-        savings = [each.saved - each.disputed for each in finished.credits(*finished.finish())]
+        build, findings = finished.finish()
+        savings = [each.saved - each.disputed for each in finished.credits(build, findings)]
+        # Finding the harmful winners here saves the build that would fail to confirm them.
+        suspects = (max(savings, default=0) >= 1 and self._guard.suspects(build)) or frozenset()
         for flip, saved in zip(finished.flips, savings, strict=True):
+            saved = saved if suspects.isdisjoint(flip.functions) else 0
             self.experience.record(flip, saved)
             # Winning again by the same credit, a refuted flip would only spoil its company.
             if saved >= 1 and not any(
