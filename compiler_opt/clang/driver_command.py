@@ -53,6 +53,7 @@ _LANGUAGES = {
         "objective-c": ".m",
         "objective-c++": ".mm .M",
         "pcm": ".pcm",
+        "ast": ".ast .pch .gch",
         "cuda": ".cu",
         "hip": ".hip",
         "ir": ".ll .bc",
@@ -72,6 +73,7 @@ class DriverCommand:
         environment: the variables that `env` or leading assignments set.
         wrappers: the words in front of the compiler.
         compiler: the program, without the wrappers in front of it.
+        is_linker: whether that program is a linker, not a compiler's driver.
         arguments: all that follows the compiler, with response files expanded.
         sources: each source file, mapped to its language as `-x` spells it.
         named_output: the value of the last `-o`.
@@ -90,6 +92,7 @@ class DriverCommand:
         self.wrappers = command[:position]
         self.compiler = command[position]
         self.arguments = response_file.expand(command[position + 1 :], directory)
+        self.is_linker = is_linker(self.compiler)
         self.sources: dict[str, str] = {}
         self.named_output: str | None = None
         self.optimization = "0"
@@ -104,7 +107,10 @@ class DriverCommand:
         self._language = "none"
         rest = iter(self.arguments)
         for argument in rest:
-            if argument == "--":
+            if self.is_linker and argument not in ("-o", "--output"):
+                # A linker's -x, -E, -S and -M are not the driver's.
+                self._read_linker_word(argument)
+            elif argument == "--":
                 for path in rest:
                     self._read_input(path)
             elif argument in _FLAGS_WITH_VALUE or argument.startswith("-Xarch_"):
@@ -161,6 +167,12 @@ class DriverCommand:
             return implied_object(self.source)
         return self.named_output
 
+    def _read_linker_word(self, word: str) -> None:
+        if word.startswith("--output="):
+            self.named_output = word.partition("=")[2]
+        else:
+            self.flags.append(word)
+
     def _read_input(self, path: str) -> None:
         by_suffix = _LANGUAGES.get("." + path.rpartition(".")[2]) if "." in path else None
         language = by_suffix if self._language == "none" else self._language
@@ -195,13 +207,20 @@ class DriverCommand:
             if flag in _EARLY_STOPS:
                 self.stops_early = True
                 self._stops_before_code |= flag in _STOPS_BEFORE_CODE
-            elif flag.startswith("-O") and not flag.startswith("-ObjC"):
-                self.optimization = flag[2:] or "1"
+            elif flag.startswith(("-O", "--optimize")) and not flag.startswith("-ObjC"):
+                self.optimization = flag.removeprefix("-O").removeprefix("--optimize").lstrip("=")
+                self.optimization = self.optimization or "1"
                 self._level_is_elsewhere = False
             elif flag == "-fno-lto":
                 self.lto = None
             elif flag == "-flto" or flag.startswith("-flto="):
                 self.lto = "thin" if flag == "-flto=thin" else "full"
+
+
+def is_linker(program: str) -> bool:
+    """Such as ld, ld.lld-22, wasm-ld and arm-none-eabi-ld.bfd."""
+    name = program.rpartition("/")[2].rstrip("0123456789").removesuffix("-")
+    return name.rpartition("-")[2].partition(".")[0] == "ld" or name == "lld"
 
 
 def implied_object(source: str) -> str:

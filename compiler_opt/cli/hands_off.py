@@ -10,8 +10,8 @@ from absl import flags
 
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
-from compiler_opt.policy import exclusions
 from compiler_opt.policy.exceptions import Exceptions
+from compiler_opt.tune import state
 from compiler_opt.tune.stage import Stage
 
 
@@ -44,19 +44,23 @@ def applied(
     folders = [folder for folder in (stage.output / "saved_policy", start) if folder]
     stored = list(map(Exceptions.read, folders))
     given = list(map(_portable, options.exclude_files))
+    scope = stage.scope.replace(folder=str(folders[0].absolute()))
     for glob in given:
         modules = (*stage.corpus.modules, *stage.corpus.skipped)
-        if not any(exclusions.matches_file(glob, module.source) for module in modules):
+        alone = scope.replace(exclude_files=[glob])
+        if not any(alone.excludes(module.source) for module in modules):
             example = modules[0].source or modules[0].name
             terminal.warn(f"--exclude_files={glob} matches no source. They look like {example}.")
-    scope = stage.scope.replace(
+    scope = scope.replace(
         exclude_files=sorted({*given, *(glob for each in stored for glob in each.exclude_files)}),
         exclude_functions=sorted(
             {*options.exclude_functions, *(r for each in stored for r in each.exclude_functions)}
         ),
     )
     percent = options.max_stack_growth
-    growth = stored[0].max_stack_growth if percent is None else percent / 100
+    # The saved policy's limit holds, or without one that of `start`.
+    earlier = stored[0 if state.has_policy(stage.output) else -1]
+    growth = earlier.max_stack_growth if percent is None else percent / 100
     return dataclasses.replace(stage, given_scope=scope, max_stack_growth=growth)
 
 

@@ -4,6 +4,7 @@ The build needs no special flags and is not changed. Run it again to go on, also
 """
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from compiler_opt.corpus import build_steps, free_bytes, links
 from compiler_opt.corpus.build import Build, read_build
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.extract import Settings, extract
+from compiler_opt.corpus.module_names import module_names
 from compiler_opt.corpus.outcome import Outcome, summarize, tally
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.report.evaluate import Background, evaluate
@@ -128,9 +130,13 @@ def run(
             check_replaceable(output)
             outputs.check_replaceable(output, trains=True)
             build = read_build(request.build, targets=request.link_targets)
-            notes, extent = _extract(request, build, chosen, options.num_workers, budget, terminal)
+            notes, extent, failed = _extract(
+                request, build, chosen, options.num_workers, budget, terminal
+            )
             with session.compiling(options, chosen, output / "corpus", terminal) as (pool, corpus):
-                whole = Stage(corpus, output, budget, terminal, then_evaluate=True)
+                whole = Stage(
+                    corpus, output, budget, terminal, then_evaluate=True, not_extracted=failed
+                )
                 improved = plan.improve(
                     pool,
                     hands_off.applied(whole, options, None, terminal),
@@ -168,8 +174,9 @@ def _extract(
     workers: int,
     budget: Budget,
     terminal: Terminal,
-) -> tuple[list[str], plan.Extent]:
-    """The sentences that say which link is the measure, and how much of it may be measured."""
+) -> tuple[list[str], plan.Extent, dict[str, str]]:
+    """The sentences that say which link is the measure, how much of it may be measured, and the
+    sources that did not compile, by their objects' names."""
     corpus = request.output / "corpus"
     named_link = request.link_commands or request.link_targets
     extent = plan.Extent.WHOLE if named_link else plan.extent_for(request.output)
@@ -200,14 +207,20 @@ def _extract(
         results = extract(build, corpus, manager, workers, settings, terminal.advance)
         if not all(result.outcome.gave_module for result in results):
             terminal.say(f"{tally(results)}\n{summarize(results)}")
+        names = module_names([(item.directory, item.path) for item in build.objects])
+        failed = {
+            name: os.path.normpath(item.directory / item.subject)
+            for name, item, result in zip(names, build.objects, results, strict=False)
+            if result.outcome is Outcome.COMPILE_FAILED
+        }
         modules = load(corpus, links=False)
         toolchain = session.check_clang(manager, chosen.tools, modules, terminal, for_build=True)
         for saving in free_bytes.compile_savings(modules):
             terminal.warn(f"{saving} Do so first, since a policy is for one set of flags.")
         if any(result.outcome is Outcome.NO_TIME for result in results):
-            return [], plan.Extent.SAMPLE
+            return [], plan.Extent.SAMPLE, failed
         if request.standard_link:
-            return ["Measuring by the standard link, as asked."], extent
+            return ["Measuring by the standard link, as asked."], extent, failed
         folder = request.build if request.build.is_dir() else request.build.parent
         given = [links.Given(command, folder.absolute()) for command in request.link_commands]
         notes = links.learn(
@@ -222,4 +235,4 @@ def _extract(
             request.make_command,
         )
     terminal.say("\n".join(notes))
-    return notes, extent
+    return notes, extent, failed

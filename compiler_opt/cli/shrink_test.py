@@ -1,6 +1,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from compiler_opt.clang import tools
 from compiler_opt.link import sizes
+from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.testing import commands, projects
 
 CMAKE = """cmake_minimum_required(VERSION 3.16)
@@ -97,3 +99,15 @@ def test_a_run_that_was_too_short_says_so_and_the_next_one_trains(tmp_path):
     said = subprocess.run(["bash", "-ec", script], capture_output=True, text=True, check=True)
     assert "Training" in said.stderr and "Add one line" in said.stdout
     assert "m2.cc.o: it matches --exclude_files" in said.stdout
+
+
+def test_a_program_whose_link_is_not_known_gets_no_recommendation(policy_dir, toolchain, tmp_path):
+    build = projects.write_build(tmp_path / "build", projects.sources())
+    subprocess.run([toolchain.clang, "m0.cc", "-o", "app"], cwd=build, check=True)
+    saved = shutil.copytree(policy_dir, tmp_path / "small/saved_policy")
+    (saved / "exceptions.json").write_text(Exceptions().to_json())
+    said = commands.succeed(
+        "compiler-opt shrink", input=build, output_dir=saved.parent, time_budget=1
+    )
+    assert "% smaller" in said.stdout
+    assert said.stdout.splitlines()[-1].startswith("Leave your build as it is: the link of app was")

@@ -64,6 +64,8 @@ def _run(options: flags.FlagValues) -> None:
     if count := len(found.heuristic_modules):
         print(f"Modules in which the heuristic takes the model's place: {count}")
     print_left_alone(improved.left_alone)
-    if improved.is_sample or improved.out_of_time:
-        what = "the whole program was checked" if improved.is_sample else "the search"
-        print(f"Time ran out before {what}. {session.more_time(improved.seconds_needed, budget)}")
+    more_time = session.more_time(improved.seconds_needed, budget)
+    if improved.is_sample:
+        print(f"Check the whole program with compiler-opt evaluate before you use it. {more_time}")
+    elif improved.out_of_time:
+        print(f"Time ran out before the search. {more_time}")

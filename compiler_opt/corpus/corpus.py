@@ -126,6 +126,8 @@ class Corpus:
     link_warnings: tuple[str, ...] = ()
     # The modules that reach no product of the build, and so are in none of `programs`.
     skipped: tuple[Module, ...] = ()
+    # The build's programs and shared libraries whose own links are not among the measures.
+    unmeasured: tuple[str, ...] = ()
 
     @property
     def modules(self) -> list[Module]:
@@ -204,15 +206,17 @@ def load(path: Path, edits: FlagEdits | None = None, links: bool = True) -> Corp
     divided = []
     warnings: list[str] = []
     skipped: list[Module] = []
+    unmeasured: list[str] = []
     for part, modules in sorted(programs.items()):
         modules.sort(key=lambda module: module.object_name)
         prefix = f"{part}/" if part else ""
         plan = Plan.read(path / part, {m.name for m in modules}, prefix) if links else Plan()
         divided += _divide(modules, plan, part or path.name, prefix)
         warnings += plan.warnings
+        unmeasured += plan.unmeasured
         unwanted = set(plan.skipped_modules)
         skipped += [module for module in modules if module.name in unwanted]
-    return Corpus(path, tuple(divided), tuple(warnings), tuple(skipped))
+    return Corpus(path, tuple(divided), tuple(warnings), tuple(skipped), tuple(unmeasured))
 
 
 def _divide(modules: list[Module], plan: Plan, name: str, prefix: str) -> list[Program]:

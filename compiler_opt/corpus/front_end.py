@@ -23,6 +23,11 @@ _WITHOUT_LTO = (
 _UNOPTIMIZED_BITCODE = ("-emit-llvm-bc", "-emit-llvm-uselists", "-disable-llvm-passes")
 
 
+_LAUNCHER_CHANNEL = "-inliner-interactive-channel-base=/dev/fd/"
+_LAUNCHER_OPTIONS = (
+    *("-enable-ml-inliner=", "-inliner-interactive-", "-ml-advisor-", "-ml-inliner-skip-policy="),
+    *("-print-before=", "-ir-dump-directory="),
+)
 # Where the two commands differ in no more than these, the front end gives the same code.
 _OUTPUT_KIND = ("-emit-obj", "-emit-llvm-bc", "-flto", "-faddrsig", "-fsplit-lto-unit")
 
@@ -58,8 +63,13 @@ def _bitcode(job: Sequence[str], command: DriverCommand, manager: CancellationMa
 
 
 def _stored(job: Sequence[str]) -> bytes:
-    # Like clang when it embeds a command, leave out the warning flags.
-    options = (option for option in job[1:-3] if not option.startswith("-W"))
+    options = list(job[1:-3])
+    if any(option.startswith("-Werror") for option in options):
+        # Inlining can cause a warning, as of a large frame, and then the build fails.
+        options.append("-Wno-unknown-warning-option")
+    else:
+        # Like clang when it embeds a command, leave out the warning flags.
+        options = [option for option in options if not option.startswith("-W")]
     return b"".join(os.fsencode(option) + b"\0" for option in options)
 
 
@@ -70,7 +80,7 @@ def _cc1_job(
 
     It ends with `-x LANGUAGE SOURCE`.
     """
-    flags = without_side_outputs(command.flags)
+    flags = without_side_outputs(_without_launcher_options(command.flags))
     flags += [*more, "-fintegrated-as", "-Qunused-arguments"]
     flags += ["-fno-color-diagnostics", "-###", "-c", "-x", command.sources.get(source, "none")]
     lines = _ask(command, [*flags, source], manager).split("\n")
@@ -83,6 +93,19 @@ def _cc1_job(
     if errors:
         raise NoModule(Outcome.COMPILE_FAILED, "\n".join(errors))
     raise NoModule(Outcome.NOT_A_COMPILE, f"clang would run {len(jobs)} jobs, not one compile")
+
+
+def _without_launcher_options(flags: list[str]) -> list[str]:
+    """Bear and -MJ record the command as compiler-opt-cc ran it, with a channel that is gone."""
+    if not any(flag.startswith(_LAUNCHER_CHANNEL) for flag in flags):
+        return flags
+    kept: list[str] = []
+    for flag in flags:
+        if flag.startswith(_LAUNCHER_OPTIONS) and kept[-3:] == ["-Xclang", "-mllvm", "-Xclang"]:
+            del kept[-3:]
+        else:
+            kept.append(flag)
+    return kept
 
 
 def _split_job(line: str) -> list[str]:

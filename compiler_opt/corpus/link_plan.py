@@ -28,6 +28,8 @@ class Plan:
     skipped_modules: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     """A sentence for each link that was left out because it cannot run here."""
+    unmeasured: tuple[str, ...] = ()
+    """The programs and shared libraries of the build whose links could not be repeated."""
 
     def groups(self) -> list[tuple[Recipe, ...]]:
         """The recipes, joined wherever they share a module or one links with another."""
@@ -43,6 +45,7 @@ class Plan:
     def write(self, corpus: Path) -> None:
         links = list(map(_encode_recipe, self.recipes))
         fields = {"version": _VERSION, "links": links, "skipped_modules": self.skipped_modules}
+        fields |= {"unmeasured": self.unmeasured} if self.unmeasured else {}
         check_ours(corpus)
         atomic.write(corpus / FILE_NAME, json.dumps(fields, indent=1) + "\n")
 
@@ -63,6 +66,7 @@ class Plan:
                 )
             recipes = tuple(_recipe(link, prefix) for link in fields["links"])
             skipped = tuple(prefix + name for name in fields["skipped_modules"])
+            unmeasured = [prefix + name for name in fields.get("unmeasured", ())]
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise UserError(f"{path} cannot be read: {error!r}.{_WAY_OUT}") from None
         working: dict[str, Recipe] = {}
@@ -75,13 +79,14 @@ class Plan:
             files = (recipe.directory, recipe.linker, *recipe.files)
             lost = [file for file in files if not os.path.exists(file)]  # noqa: PTH110 (a closed folder is no error)
             if lost := lost or [name for name in recipe.libraries if name not in working]:
+                unmeasured.append(prefix + recipe.target)
                 warnings.append(
                     f"{needs} {lost[0]}, which is gone, so the standard link "
                     f"measures its modules{', without LTO' * recipe.without_lto}."
                 )
             else:
                 working[recipe.target] = recipe
-        return cls(tuple(working.values()), skipped, tuple(warnings))
+        return cls(tuple(working.values()), skipped, tuple(warnings), tuple(unmeasured))
 
 
 def check_ours(corpus: Path) -> None:

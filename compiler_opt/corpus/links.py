@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import dataclasses
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from compiler_opt.corpus.outcome import Result
 from compiler_opt.corpus.recipes import Reader, real_path, source_of
 from compiler_opt.errors import UserError
 from compiler_opt.link import image, link, sizes, steps, variants
+from compiler_opt.link.build_copy import is_image
 from compiler_opt.link.linker_command import LinkerCommand
 from compiler_opt.link.recipe import Recipe, modules_in
 from compiler_opt.link.workshop import Workshop
@@ -92,7 +94,11 @@ def learn(
     working = check.run(choice.chosen, own_targets)
     if not given and not targets:
         working = check.without_small_tools(working)
-    Plan(tuple(working), tuple(sorted(choice.skipped_modules))).write(corpus)
+    unmeasured = check.unmeasured
+    if not any(recipe.modules for recipe in recipes) and not reader.archives:
+        unmeasured = unmeasured or _some_image(top, corpus)
+    skipped = tuple(sorted(choice.skipped_modules))
+    Plan(tuple(working), skipped, unmeasured=tuple(unmeasured)).write(corpus)
 
     notes = _measures(working, items.keys() - choice.skipped_modules)
     notes += ([] if given else [*listing.notes, *problems]) + check.notes
@@ -107,6 +113,17 @@ def learn(
         count = _count(choice.skipped_modules)
         notes.append(f"Left out as {why}: {listed(parts) + ', with ' if parts else ''}{count}.")
     return notes
+
+
+def _some_image(top: Path, corpus: Path) -> list[str]:
+    """The name of a program or shared library in the build, as a sign that it has a link."""
+    for folder, inner, files in os.walk(top):
+        # CMake and Meson keep the programs that test the compiler.
+        inner[:] = sorted(set(inner) - {".git", ".venv", "CMakeFiles", "meson-private"})
+        for path in (Path(folder, name) for name in sorted(files)):
+            if not path.is_symlink() and corpus not in path.parents and is_image(path):
+                return [str(path.relative_to(top))]
+    return []
 
 
 def _learnt_links(
@@ -170,7 +187,9 @@ def _object(
     if item.path.is_file() and not item.overwritten and not (item.command and item.command.lto):
         return item.path.read_bytes()
     try:
-        return manager.run([toolchain.clang, *module.arguments(), "-o", "-"], cwd=manager.scratch)
+        return manager.run(
+            [toolchain.clang, *module.arguments(), "-w", "-o", "-"], cwd=manager.scratch
+        )
     except ProcessFailed:
         return None
 
@@ -192,6 +211,8 @@ class _Check:
         self._objects = objects
         self._functions: set[int] = set()
         self.notes: list[str] = []
+        # The targets whose links fail here, or were guessed and give another size.
+        self.unmeasured: list[str] = []
 
     def run(self, recipes: Sequence[Recipe], given: Collection[str]) -> list[Recipe]:
         """The recipes that work. One among `given` that does not is an error."""
@@ -211,6 +232,7 @@ class _Check:
                     if recipe.target in given:
                         advice = "Build the project, and check that the command works there."
                         raise UserError(f"the {failure}: {_brief(error)}\n  {advice}") from None
+                    self.unmeasured.append(recipe.target)
                     self.notes.append(
                         f"The {failure}, so it is not the measure. If the project is not built "
                         f"yet, build it and try again. The cause: {_brief(error)}"
@@ -242,6 +264,7 @@ class _Check:
         [size] = sizes.measure(*self._tools, [path])
         self._functions.update(image.read_layout(*self._tools, path))
         if expected and expected != size:
+            self.unmeasured += [recipe.target] * guessed
             self.notes.append(
                 f"{recipe.name} links to {size.total:,} bytes here, but the built file has "
                 f"{expected.total:,}. It is out of date, or was made by other steps."

@@ -32,12 +32,14 @@ class Advice:
         self.rule = rule.Rule(exceptions, self.scope)
         self.uses_model = exceptions["use_model"]
         self._sites = exceptions["sites"]
-        reach = os.fsencode(repr(vars(self.scope)))
+        reach = os.fsencode(repr(vars(self.scope) | {"folder": ""}))
         self.digest = files.digest(_RULES, self._model, content or b"", reach)
 
-    def admits(self, module: ModuleInfo, level: str | None, asks_in_hot_code: bool) -> bool:
+    def admits(
+        self, module: ModuleInfo, level: str | None, asks_in_hot_code: bool, for_lto: bool = False
+    ) -> bool:
         """Whether the module's content lets the policy act. Tells the user of any mismatch."""
-        if mismatch := self.scope.mismatch(module, level):
+        if mismatch := self.scope.mismatch(module, level, for_lto):
             self.warn_of(mismatch)
             return False
         if module.clang and self.scope.clang and module.clang != self.scope.clang:

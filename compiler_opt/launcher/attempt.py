@@ -5,14 +5,14 @@ import os
 from _collections_abc import Callable
 
 from compiler_opt.clang import channel
-from compiler_opt.launcher import messages
-from compiler_opt.launcher.child import INTERRUPT, Child
+from compiler_opt.errors import UserError
+from compiler_opt.launcher import messages, temporary
+from compiler_opt.launcher.child import BROKEN_PIPE, INTERRUPT, Child
 
 # Clang reaches the temporary folder through this descriptor. That keeps the command the same from
 # run to run, for caches and for objects that record it.
 _FOLDER_DESCRIPTOR = 231
 _STREAM_NAMES = {1: ("/dev/stdout", "/fd/1"), 2: ("/dev/stderr", "/fd/2")}
-_PLACES = ("/tmp", "/var/tmp", "/dev/shm", ".")
 
 
 class Attempt:
@@ -21,13 +21,16 @@ class Attempt:
     interrupted: whether the launcher itself was told to end meanwhile.
     """
 
-    def __init__(self, words: list[str], capture_all: bool = False) -> None:
+    def __init__(
+        self, words: list[str], capture_all: bool = False, environment: dict[str, str] | None = None
+    ) -> None:
         self.status = 0
         self.interrupted = False
         self._words = words
+        self._environment = {**os.environ, **(environment or {})}
         # A stream that the command opens by name must stay what it is.
         self._captures = {
-            stream: os.memfd_create("output")
+            stream: temporary.unnamed_file()
             for stream, names in _STREAM_NAMES.items()
             if capture_all or not any(word.endswith(names) for word in words)
         }
@@ -37,8 +40,9 @@ class Attempt:
         self, inherited: list[int], serve: Callable[[], None], on_exit: Callable[[], None]
     ) -> None:
         """Calls `serve` while the command runs. If that raises, the command is ended."""
+        descriptors = {each: each for each in inherited} | self._captures
         try:
-            child = Child(self._words, {each: each for each in inherited} | self._captures, on_exit)
+            child = Child(self._words, self._environment, descriptors, on_exit)
             try:
                 serve()
             except BaseException:
@@ -61,8 +65,14 @@ class Attempt:
 
     def show(self) -> int:
         """Passes on what the command printed, and returns its status."""
-        for stream, content in self._printed.items():
-            messages.write(stream, content)
+        messages.write(2, self._printed.get(2, b""))
+        try:
+            with open(1, "wb", closefd=False) as stream:
+                stream.write(self._printed.get(1, b""))
+        except BrokenPipeError:
+            return -BROKEN_PIPE
+        except OSError as error:
+            raise UserError(f"cannot write to standard output: {error.strerror}") from None
         return self.status
 
 
@@ -81,15 +91,7 @@ class ChannelFolder:
     """
 
     def __init__(self) -> None:
-        name = f"compiler-opt-cc-{os.urandom(8).hex()}"
-        for parent in filter(None, (os.environ.get("TMPDIR"), *_PLACES)):
-            self.path = os.path.abspath(f"{parent}/{name}")
-            try:
-                os.mkdir(self.path, 0o700)
-                break
-            except OSError:
-                if parent == _PLACES[-1]:
-                    raise
+        self.path = temporary.new_folder()
         try:
             self._descriptor = _at_fixed_number(os.open(self.path, os.O_RDONLY))
         except OSError:
@@ -102,12 +104,18 @@ class ChannelFolder:
 
     def __exit__(self, *_: object) -> None:
         os.close(self._descriptor)
-        _remove(self.path)
+        temporary.remove(self.path)
 
-    def converse(self, words: list[str], name: str, advisor: channel.AdvisorFactory) -> Attempt:
+    def converse(
+        self,
+        words: list[str],
+        name: str,
+        advisor: channel.AdvisorFactory,
+        environment: dict[str, str],
+    ) -> Attempt:
         """Runs `words`, which make LLVM ask on the channel `name` in this folder."""
         with channel.Channel(self.path, False, name) as line:
-            attempt = Attempt(words)
+            attempt = Attempt(words, environment=environment)
             inherited = [*line.clang_ends, self._descriptor]
             attempt.run(inherited, lambda: line.serve(advisor), line.stop_waiting)
         return attempt
@@ -120,13 +128,3 @@ def _at_fixed_number(descriptor: int) -> int:
         return descriptor  # The limit on descriptors is lower.
     os.close(descriptor)
     return moved
-
-
-def _remove(folder: str) -> None:
-    """`shutil` is slow to import."""
-    for name in os.listdir(folder):
-        try:
-            os.unlink(f"{folder}/{name}")
-        except IsADirectoryError:
-            _remove(f"{folder}/{name}")
-    os.rmdir(folder)

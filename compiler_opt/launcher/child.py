@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 INTERRUPT = _signal.SIGINT
+BROKEN_PIPE = _signal.SIGPIPE
 
 _FORWARDED = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
 _IGNORED_BY_PYTHON = (_signal.SIGPIPE, _signal.SIGXFSZ)
@@ -28,7 +29,11 @@ class Child:
     """
 
     def __init__(
-        self, words: list[str], descriptors: Mapping[int, int], on_exit: Callable[[], None]
+        self,
+        words: list[str],
+        environment: Mapping[str, str],
+        descriptors: Mapping[int, int],
+        on_exit: Callable[[], None],
     ) -> None:
         """`descriptors` maps each number that the child sees to the launcher's own."""
         lifeline, self._lifeline = os.pipe()
@@ -52,7 +57,7 @@ class Child:
             self._pid = os.posix_spawnp(
                 words[0],
                 words,
-                os.environ,
+                environment,
                 file_actions=actions,
                 setpgroup=0,  # Not every build of Python has setsid.
                 setsigmask=mask,

@@ -48,7 +48,9 @@ class Compilation(Step):
     def advisor(self, dumped: list[ir_dump.ModuleInfo], names: list[str]) -> channel.Advisor:
         module = dumped[0]
         decider = self._decider(module.source if self._several else self._command.code_sources[0])
-        if decider != PLAIN and not self._advice.admits(module, self._level, not self._cold_only):
+        if decider != PLAIN and not self._advice.admits(
+            module, self._level, not self._cold_only, bool(self._command.lto)
+        ):
             decider = PLAIN
         if decider == PLAIN and not self._several:
             raise self.leave()

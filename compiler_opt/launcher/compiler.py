@@ -23,7 +23,7 @@ def default_overwrites_feature(command: DriverCommand) -> bool:
         overwrites = _probe(program)
         return next(text for text in _VERDICTS if _VERDICTS[text] == overwrites)
 
-    return _VERDICTS[_remembered(locate(command), verdict)]
+    return _VERDICTS[_remembered(locate(command), "clang", verdict)]
 
 
 def lld_version(linker: str) -> int:
@@ -34,20 +34,21 @@ def lld_version(linker: str) -> int:
 
     if os.path.basename(linker).startswith(("wasm", "ld64", "lld-link")):
         return 0
-    major = _remembered(linker, banner).partition(b"LLD ")[2].partition(b".")[0]
+    major = _remembered(linker, "linker", banner).partition(b"LLD ")[2].partition(b".")[0]
     return int(major) if major.isdigit() else 0
 
 
 def identity(program: str) -> str:
     """Changes whenever the compiler does, also behind a wrapper script."""
-    if name := _note_name(program):
+    if name := _stamp(program):
         return name
     return files.digest(attempt.run([program, "--version"], capture_all=True).printed).hex()
 
 
-def _remembered(program: str, find_out: Callable[[str], bytes]) -> bytes:
+def _remembered(program: str, topic: str, find_out: Callable[[str], bytes]) -> bytes:
     """A line about `program`."""
-    folder, name = messages.cache_folder(), _note_name(program)
+    folder, name = messages.cache_folder(), _stamp(program)
+    name = name and f"{topic}-{name}"
     try:
         # A note that another launcher has only begun to write lacks the end of its line.
         if name and (note := files.read(folder, name) or b"").endswith(b"\n"):
@@ -78,16 +79,15 @@ def locate(command: DriverCommand) -> str:
     raise UserError(f"{name} is not on PATH. Install it, or give its full path.")
 
 
-def _note_name(program: str) -> str | None:
+def _stamp(program: str) -> str | None:
     """None for a wrapper, which may run another clang tomorrow without changing itself."""
     real = os.path.realpath(program)
     with open(real, "rb") as file:
         if file.read(4) != b"\x7fELF" or not os.path.basename(real).startswith(_LLVM_PROGRAMS):
             return None
         status = os.fstat(file.fileno())
-    # One file can be both clang and lld.
-    facts = f"{real} {status.st_size} {status.st_ctime_ns} {'ld' in os.path.basename(program)}"
-    return f"clang-{files.digest(os.fsencode(facts)).hex()}"
+    facts = f"{real} {status.st_size} {status.st_ctime_ns}"
+    return files.digest(os.fsencode(facts)).hex()
 
 
 def _probe(program: str) -> bool:

@@ -10,9 +10,9 @@ from compiler_opt import quick_json
 from compiler_opt.clang import channel, ir_dump
 from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.errors import UserError
-from compiler_opt.launcher import messages, run
+from compiler_opt.launcher import messages, run, temporary
 from compiler_opt.launcher.advice import Advice
-from compiler_opt.launcher.linking import decider_in_link
+from compiler_opt.launcher.linking import TEMPORARY_FILES, WARNINGS, decider_in_link
 from compiler_opt.launcher.step import Step
 from compiler_opt.policy import link_policy
 
@@ -36,21 +36,43 @@ class _BackEnd(Step):
         return self._advice.advisor(names, decider_in_link(self._advice, dumped[0], self._output))
 
 
+def _temporary_files(jobs: list[dict[str, list[str]]]) -> list[str]:
+    """What lld made for the jobs. Its copies of archive members end in its process id, in hex."""
+    copy = f".{os.getppid():X}.o"
+    return [
+        path
+        for job in jobs
+        for path in (*job["outputs"], *job["inputs"][:2])
+        if path.startswith(job["outputs"][0]) or (path.endswith(copy) and " at " in path)
+    ]
+
+
 def distribute(arguments: list[str]) -> int:
     """`arguments` are those that `Linking` gives, then lld's description of the jobs."""
-    policy, workers, warnings, clang, *flags, description = arguments
+    policy, workers, notes, clang, *flags, description = arguments
     # Our standard error is lld's, which the launcher holds back and may discard.
-    messages.divert(warnings)
+    messages.divert(notes + WARNINGS)
     outer = Advice(policy)
     advice = Advice(link_policy.folder_of(policy, outer.scope) or "", outer.scope)
     with open(description, "rb") as file:
         fields = quick_json.loads(file.read())
+    with open(notes + TEMPORARY_FILES, "wb") as listing:
+        listing.write(os.fsencode("\0".join([description, *_temporary_files(fields["jobs"])])))
     step = _BackEnd(advice, flags, fields["common"]["linker_output"])
     [target] = (word for word in fields["common"]["args"] if word.startswith("--target="))
-    start = [clang, "-cc1", "-triple", target.partition("=")[2], *flags, "-x", "ir"]
+    start = [
+        clang,
+        "-cc1",
+        "-triple",
+        target.partition("=")[2],
+        *flags,
+        "-fno-temp-file",
+        "-x",
+        "ir",
+    ]
     jobs = sorted(fields["jobs"], key=lambda job: -os.path.getsize(job["inputs"][0]))
     # Workers share this file's offset, so that each read takes another job.
-    queue = os.memfd_create("jobs")
+    queue = temporary.unnamed_file()
     os.write(queue, b"".join(n.to_bytes(_NUMBER_BYTES, "little") for n in range(len(jobs))))
     os.lseek(queue, 0, os.SEEK_SET)
 

@@ -11,8 +11,10 @@ from compiler_opt.launcher.advice import Advice
 from compiler_opt.launcher.step import Retry, Step
 from compiler_opt.link import lto_options
 from compiler_opt.link.lto_options import Options, Unsupported
+from compiler_opt.policy import files
 from compiler_opt.policy.rule import MODEL, PLAIN
 
+WARNINGS, TEMPORARY_FILES = ".warnings", ".temporary"
 # Earlier versions take no archives in a distributed link, and do not use the ThinLTO cache.
 _FIRST_LLD_TO_DISTRIBUTE = 22
 _FIRST_LLD_WITH_WHOLE_FEATURES = 21
@@ -27,18 +29,23 @@ class Linking(Step):
     """
 
     def __init__(
-        self, policy: str, advice: Advice, command: DriverCommand, has_bitcode: Callable[[], bool]
+        self,
+        policy: str,
+        advice: Advice,
+        words: list[str],
+        command: DriverCommand,
+        has_bitcode: Callable[[], bool],
     ) -> None:
         """`advice` is that of the link, and `policy` the directory that the user named."""
         self._policy = policy
         self._advice = advice
-        self._direct = _is_linker(command.compiler)
+        self._direct = command.is_linker
         self._output = command.named_output or "a.out"
         self.digest = advice.digest
         self.active = False
-        if not (words := _own_words(command) if self._direct else _linker_words(command)):
-            return  # The driver will say what is wrong.
         try:
+            if not (words := _linker_words(words, command)):
+                return  # The driver will say what is wrong.
             if not (version := compiler.lld_version(words[0])):
                 name = os.path.basename(words[0])
                 raise Unsupported(f"its linker is {name}; ld.lld would allow it")
@@ -59,7 +66,10 @@ class Linking(Step):
             and self._options.jobs > 1
             and os.access(self._clang, os.X_OK)
         )
-        self._warnings = ""
+        self._has_tried_pipeline = bool(self._pipeline)
+        self._has_thin_modules = False
+        # Where the distributor leaves word of its warnings and of lld's temporary files.
+        self._notes = ""
 
     def flags(self, channel_base: str, dump_folder: str) -> list[str]:
         options = channel.options(channel_base, self._with_default) + ir_dump.options(dump_folder)
@@ -68,8 +78,8 @@ class Linking(Step):
             flags += [f"--lto-newpm-passes={self._pipeline}", "--thinlto-jobs=1"]
         elif self._distribute:
             arguments = [os.path.abspath(sys.argv[0]), "--distribute", self._policy]
-            self._warnings = f"{dump_folder}.warnings"
-            arguments += [str(self._options.jobs), self._warnings, self._clang]
+            self._notes = dump_folder
+            arguments += [str(self._options.jobs), self._notes, self._clang]
             flags += [f"--thinlto-distributor={sys.executable}"]
             flags += [f"--thinlto-remote-compiler={self._clang}"]
             flags += [f"--thinlto-distributor-arg={a}" for a in arguments + self._options.cc1()]
@@ -79,6 +89,7 @@ class Linking(Step):
 
     def advisor(self, dumped: list[ir_dump.ModuleInfo], names: list[str]) -> channel.Advisor:
         thin = [module for module in dumped if module.name != ir_dump.MERGED]
+        self._has_thin_modules |= bool(thin)
         if thin and self._pipeline:
             self._pipeline = ""
             raise Retry
@@ -108,14 +119,30 @@ class Linking(Step):
         return was_distributed
 
     def after_success(self, dumped: list[ir_dump.ModuleInfo]) -> None:
+        self._has_thin_modules |= bool(self._notes) and os.path.exists(
+            self._notes + TEMPORARY_FILES
+        )
         self._note_undecided(dumped)
-        if self._warnings:
-            messages.pass_on(self._warnings)
+        if self._notes:
+            messages.pass_on(self._notes + WARNINGS)
+
+    def clean_up(self) -> None:
+        """lld removes these itself, unless a signal ends it."""
+        listed = files.read(*os.path.split(self._notes + TEMPORARY_FILES)) if self._notes else None
+        for path in filter(os.path.isfile, (listed or b"").split(b"\0")):
+            os.unlink(path)
 
     def _note_undecided(self, dumped: list[ir_dump.ModuleInfo]) -> None:
+        """These went through lld's own pipeline for full LTO."""
         for module in dumped:
-            if module.level and decider_in_link(self._advice, module, self._output) != PLAIN:
-                self._warn("it mixes ThinLTO with full LTO", "the full-LTO part of ")
+            if not module.level or decider_in_link(self._advice, module, self._output) == PLAIN:
+                continue
+            if not self._has_thin_modules and not self._has_tried_pipeline:
+                # The command says -flto=thin, but its inputs are for full LTO.
+                self._has_tried_pipeline = True
+                self._pipeline = self._options.pipeline(module.has_type_tests)
+                raise Retry
+            self._warn("it mixes ThinLTO with full LTO", "the full-LTO part of ")
 
     def _warn(self, cause: str, part: str = "") -> None:
         where = f"inside {part}the link of {self._output}"
@@ -136,22 +163,18 @@ def decider_in_link(advice: Advice, module: ir_dump.ModuleInfo, output: str) -> 
     return decider if admitted else PLAIN
 
 
-def _is_linker(program: str) -> bool:
-    """ld, ld.lld-22, arm-none-eabi-ld.bfd and the like."""
-    return "ld" in os.path.basename(program).replace(".", "-").split("-")
-
-
-def _own_words(command: DriverCommand) -> list[str]:
-    return [compiler.locate(command), *command.arguments]
-
-
-def _linker_words(command: DriverCommand) -> list[str]:
-    """The linker and its arguments, as the driver would run it."""
-    printed = attempt.run([compiler.locate(command), "-###", *command.arguments], capture_all=True)
-    jobs = [line for line in os.fsdecode(printed.printed).splitlines() if line.startswith(' "')]
-    if printed.status or not jobs:
+def _linker_words(words: list[str], command: DriverCommand) -> list[str]:
+    """The linker and its arguments. Empty if the command is faulty. Raises `Unsupported`."""
+    if command.is_linker:
+        return [compiler.locate(command), *command.arguments]
+    position = len(command.wrappers) + 1 if "--" in command.arguments else len(words)
+    said = attempt.run([*words[:position], "-###", *words[position:]], capture_all=True)
+    jobs = [line for line in os.fsdecode(said.printed).splitlines() if line.startswith(" ")]
+    if said.status or not jobs:
         return []
     linker, *arguments = response_file.split(jobs[-1])
+    if not jobs[-1].startswith(' "'):
+        raise Unsupported(f"{command.compiler} runs its linker, not clang")
     try:
         return [linker, *response_file.expand(arguments, ".")] if os.path.isfile(linker) else []
     except ValueError:

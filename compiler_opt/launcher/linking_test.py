@@ -58,6 +58,9 @@ def test_the_policy_decides_in_the_link_and_leaves_nothing_behind(eager, lto, tm
         "echo main.o effect.o > list; $L {} @list",
         "echo main.o effect.o > list; $L {} -Wl,@list",
         "echo 'INPUT(main.o effect.o)' > inputs.ld; $L {} inputs.ld",
+        "echo main.o effect.o | $L {} -Wl,@/dev/stdin",
+        "echo 'INPUT(main.o effect.o)' | $L nice {} -T /dev/stdin",
+        "clang++ -Oz -flto -c main.cc effect.cc; $L {} -flto=thin main.o effect.o",
         "$L {} -flto=thin main.cc effect.cc",
         "clang++ -Oz -flto -c effect.cc; $L {} main.o effect.o",
         "mkdir a; mv effect.o a/main.o; ar qcs libe.a main.o a/main.o; $L {} libe.a",
@@ -159,6 +162,7 @@ def test_the_links_other_outputs_name_the_builds_files(eager):
     ("link", "cause"),
     [
         ("clang++ -flto=thin -fuse-ld=bfd main.o effect.o", "its linker is"),
+        ("gcc -B/usr/lib/llvm-22/bin -fuse-ld=lld main.o effect.o", "gcc runs its linker"),
         (f"{LINK} -Wl,--lto-newpm-passes=verify main.o effect.o", "lto-newpm-passes"),
     ],
 )
@@ -202,7 +206,7 @@ def test_the_linker_by_itself_and_on_other_targets(eager, toolchain, target, lto
     (eager.folder / "native.c").write_text("float half(float x) { return x / 2; }")
     compile_for = f"clang --target={target} -Oz -fno-exceptions -c"
     eager.succeed(f"{compile_for} native.c; {compile_for} {lto} main.cc effect.cc")
-    assert eager.succeed(f"$L {toolchain.linker} -e main native.o main.o effect.o").stderr == ""
+    assert eager.succeed(f"$L {toolchain.linker} -S -e main native.o main.o effect.o").stderr == ""
     symbols = subprocess.check_output([tools.find("llvm-nm"), eager.folder / "a.out"])
     assert b"effect" in symbols and b"big" not in symbols
 

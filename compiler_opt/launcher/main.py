@@ -43,7 +43,9 @@ def _run(arguments: list[str]) -> int:
         messages.write(1, _HELP.encode())
         return 0
     folder, words = _split(arguments)
-    words = [f"@{streams.rereadable(w[1:])}" if w[:1] == "@" and w != "@-" else w for w in words]
+    if pipe := streams.named_pipe([word for word in words if word.startswith("@")]):
+        _run_plain(words, pipe)
+    streams.make_rereadable(words)
     try:
         command = DriverCommand(words)
     except ValueError as error:
@@ -52,14 +54,18 @@ def _run(arguments: list[str]) -> int:
         return status
     if not command.code_sources and not command.links:
         child.become(words)
-    copies = {source: streams.rereadable(source) for source in command.code_sources}
-    if any(source != copy for source, copy in copies.items()):
-        words = [copies.get(word, word) for word in words]
-        command = DriverCommand(words)
     # Only now, so that preprocessing starts sooner.
     from compiler_opt.launcher import run, steps
 
-    return run.run(words, command, steps.of(folder, command))
+    streams.make_rereadable(command.arguments, reads_stdin="-" in command.code_sources)
+    if pipe := streams.named_pipe(command.arguments):
+        _run_plain(words, pipe)
+    return run.run(words, command, steps.of(folder, words, command))
+
+
+def _run_plain(words: list[str], pipe: str) -> None:
+    messages.warn(f"this command runs without the policy, since {pipe} can be read only once.")
+    child.become(words)
 
 
 def _split(arguments: list[str]) -> tuple[str, list[str]]:

@@ -65,10 +65,17 @@ def converse(words: list[str], command: DriverCommand, steps: list[Step]) -> tup
         ]
         # Whatever follows "--" is a file.
         position = len(command.wrappers) + 1 if "--" in command.arguments else len(words)
-        result = folder.converse([*words[:position], *flags, *words[position:]], name, make_advisor)
-        if result.status == 0:
-            for number, step in enumerate(steps):
-                step.after_success(ir_dump.take(f"{folder.path}/{number}"))
+        ours = [*words[:position], *flags, *words[position:]]
+        # A driver that is ended halfway leaves its temporary objects. They go with the folder.
+        environment = {"TMPDIR": folder.path} if command.links else {}
+        try:
+            result = folder.converse(ours, name, make_advisor, environment)
+            if result.status == 0:
+                for number, step in enumerate(steps):
+                    step.after_success(ir_dump.take(f"{folder.path}/{number}"))
+        finally:
+            for step in steps:
+                step.clean_up()
     return result, bool(latest)
 
 

@@ -3,6 +3,7 @@
 import os
 import pty
 import subprocess
+import sys
 
 import pytest
 
@@ -171,3 +172,55 @@ def test_a_policy_without_a_record_is_for_size(project):
     (project.policy / "exceptions.json").write_text(version_1 + '"inline": [], "keep_call": []}')
     assert project.compile("$L clang", "-Os") == project.compile("clang", "-Os")
     assert project.compile("$L clang") != project.compile("clang")
+
+
+def test_works_in_a_python_without_the_newer_system_calls(project):
+    """conda-forge's has neither `memfd_create` nor `posix_spawn`'s `setsid`."""
+    write(
+        project,
+        "import os\nfrom compiler_opt.launcher.main import main\ndel os.memfd_create\n"
+        "spawn = os.posix_spawnp\n"
+        "os.posix_spawnp = lambda *a, setsid=False, **k: 1 / 0 if setsid else spawn(*a, **k)\n"
+        "main()",
+        "older.py",
+    )
+    older = f"{sys.executable} older.py --policy_path={project.policy} clang"
+    assert project.compile(older) == project.compile("$L clang")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo '#define X 1' | {} clang -Oz -include /dev/stdin -c a.c -o out.o",
+        "{} clang -Oz -include <(echo '#define X 1') -c a.c -o out.o",
+        "{} clang -Oz -c -x c /dev/null; mv null.o out.o",
+        "{} clang -Oz --optimize=2 -c m1.cc -o out.o",
+        "mkfifo f.c; cat a.c > f.c & {} clang -Oz -DX -c f.c -o out.o; rm f.c",
+        "{} clang -Oz -DX a.c -nostdlib -Wl,-e,f,--unresolved-symbols=ignore-all -o out.o",
+        "clang -Oz -DX -c a.c; {} ld.lld-22 -r -x -S a.o -o out.o",
+    ],
+)
+def test_odd_inputs_give_what_they_give_plain_clang(project, command, tmp_path):
+    write(project, "#ifndef X\n#error\n#endif\n" + EAGERLY_INLINED % 'section("ram")')
+    project.succeed(command.format(""))
+    plain = project.read("out.o")
+    project.succeed("rm out.o; " + command.format("$L"))
+    assert project.read("out.o") == plain and not any((tmp_path / "tmp").iterdir())
+
+
+def test_output_that_cannot_be_written_is_an_error(project):
+    assert "No space left" in project.fail("$L clang -Oz -S m1.cc -o - > /dev/full")
+
+
+def test_firmware_for_lto_stays_plain_under_a_policy_that_never_saw_its_link(project):
+    flags = "--target=thumbv7em-none-eabi -flto"
+    assert "never checked" in project.succeed(f"$L clang -Oz {flags} -c m1.cc").stderr
+    assert project.read("m1.o") == project.compile("clang", flags)
+
+
+def test_a_database_that_recorded_the_launchers_options_still_extracts(project):
+    project.succeed("$L clang -Oz -MJ entry -c m1.cc; echo [$(sed 's/,$//' entry)] > again.json")
+    assert (
+        "1 of 1 entries" in project.succeed("extract_ir --input again.json --output_dir c").stdout
+    )
+    assert b"inliner" not in project.read("c/m1.o.cmd")

@@ -32,7 +32,10 @@ class Step:
         return False
 
     def after_success(self, dumped: list[ModuleInfo]) -> None:
-        """`dumped` are the modules about which LLVM did not ask."""
+        """`dumped` are the modules about which LLVM did not ask. May raise `Retry`."""
+
+    def clean_up(self) -> None:
+        """Called after each attempt, however it ended, while the channel's folder is there."""
 
     def leave(self) -> Retry:
         self.active = False

@@ -10,7 +10,7 @@ from compiler_opt.link import bitcode_inputs
 from compiler_opt.policy import files, link_policy
 
 
-def of(folder: str, command: DriverCommand) -> list[Step]:
+def of(folder: str, words: list[str], command: DriverCommand) -> list[Step]:
     compiles = bool(command.code_sources)
     was_measured = files.read(folder, link_policy.FILE_NAME) is not None
     if not compiles and not was_measured and not has_bitcode(command):
@@ -36,7 +36,7 @@ def of(folder: str, command: DriverCommand) -> list[Step]:
         return [Compilation(in_link, command, back_end=True)] if compiles else []
     from compiler_opt.launcher.linking import Linking
 
-    return [*steps, Linking(folder, in_link, command, lambda: has_bitcode(command))]
+    return [*steps, Linking(folder, in_link, words, command, lambda: has_bitcode(command))]
 
 
 def has_bitcode(command: DriverCommand) -> bool:

@@ -17,8 +17,6 @@ from compiler_opt.process.cancellation import CancellationManager
 
 # More entry points than this that grew share one violation, which keeps the time linear.
 _ENTRIES_NAMED = 20
-_NO_SYSTEM = frozenset(("none", "unknown", "elf", "eabi", "eabihf"))
-_NOT_FIRMWARE = ("wasm", "nvptx", "amdgcn", "spir", "bpf")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,15 +58,6 @@ class Inspection:
     def title(self, name: Name) -> str:
         text = self.demangled.get(name.symbol) or name.symbol.decode(errors="backslashreplace")
         return f"{text} ({name.file.decode(errors='backslashreplace')})" if name.file else text
-
-
-def is_bare_metal(triple: str) -> bool:
-    machine, *rest = triple.lower().split("-")
-    if not machine or machine.startswith(_NOT_FIRMWARE):
-        return False
-    if len(rest) > 2:
-        return rest[1] in _NO_SYSTEM  # The vendor comes first.
-    return not rest or (rest[-1] in _NO_SYSTEM and rest[0] != "linux")
 
 
 def inspect(

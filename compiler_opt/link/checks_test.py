@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from compiler_opt.clang import targets
 from compiler_opt.link import checks, standard_link
 from compiler_opt.link.image import symbol_id
 from compiler_opt.testing.images import CORTEX_M4, TARGETS, Builder
@@ -34,7 +35,7 @@ def texts(*sides, **options):
     ],
 )
 def test_bare_metal_triples(triples, expected):
-    assert {checks.is_bare_metal(triple) for triple in triples.split()} == {expected}
+    assert {targets.is_bare_metal(triple) for triple in triples.split()} == {expected}
 
 
 DEAD_BRANCH = """

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt.clang import response_file
-from compiler_opt.clang.driver_command import DriverCommand
+from compiler_opt.clang.driver_command import DriverCommand, is_linker
 from compiler_opt.link.bitcode_inputs import joined, option_name
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
-_LINKER = re.compile(r"(.+-)?ld(\.\w+)?(-\d+)?")
 _DRIVER = re.compile(r"(.+-)?(clang|clang\+\+|gcc|g\+\+|cc|c\+\+)(-[\d.]+)?")
 
 # Options go by their names without dashes, because linkers take one dash or two.
@@ -47,10 +46,6 @@ class LinkerCommand:
     @property
     def is_partial(self) -> bool:
         return not {"r", "relocatable", "Ur"}.isdisjoint(map(option_name, self.arguments))
-
-
-def is_linker(program: str) -> bool:
-    return bool(_LINKER.fullmatch(Path(program).name))
 
 
 def is_driver(program: str) -> bool:

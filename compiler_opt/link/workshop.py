@@ -8,6 +8,7 @@ from pathlib import Path
 from compiler_opt.clang import response_file
 from compiler_opt.errors import UserError
 from compiler_opt.link.archives import Archiver
+from compiler_opt.link.bitcode_inputs import MAGIC
 from compiler_opt.link.link_tree import LinkTree, relative
 from compiler_opt.link.recipe import (
     Archive,
@@ -52,10 +53,16 @@ class Workshop:
             )
         output = self._place(recipe.target)
         directory, words = self.lay_out(recipe)
+        if recipe.without_lto and "wasm" not in recipe.linker and not self._has_bitcode(recipe):
+            # This only stands in for the LTO link. Firmware may fit its memory with LTO alone.
+            words.append("--noinhibit-exec")
         arguments = response_file.write(self._place("arguments"), [*words, "-o", str(output)])
         self._manager.run([*recipe.launcher, recipe.linker, arguments], cwd=directory)
         self._made[Library(recipe.target)] = output
         return output
+
+    def _has_bitcode(self, recipe: Recipe) -> bool:
+        return any(self._objects[module].startswith(MAGIC) for module in recipe.modules)
 
     def lay_out(self, recipe: Recipe) -> tuple[Path, list[str]]:
         """The folder in which the linker sees the real link's names, and a word per argument."""

@@ -53,7 +53,7 @@ def render(fields: "dict[str, Any]") -> str:
     sources = module_match.shortened(model | heuristic | plain)
     heuristic = heuristic.keys() - plain.keys()
     # The other modules are stored only to tell them from their namesakes in those two lists.
-    file_names = {name: (source or name).rpartition("/")[2] for name, source in sources.items()}
+    file_names = {name: module_match.file_name(name, source) for name, source in sources.items()}
     confusable = {file_names[name] for name in (*plain, *heuristic)}
     model = {name for name in model if file_names[name] in confusable} - heuristic - plain.keys()
     growth = fields["max_stack_growth"]

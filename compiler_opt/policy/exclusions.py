@@ -10,11 +10,12 @@ from _collections_abc import Callable, Iterator, Sequence
 from compiler_opt.errors import UserError
 
 
-def matches_file(glob: str, source: str) -> bool:
+def matches_file(glob: str, source: str, policy: str = "") -> bool:
     """Whether `glob` matches the end of the path, or a folder on it.
 
     `*` stays inside one part of the path, and `**` spans parts. A glob without a slash matches
-    only the file's name, so that `*test*` does not depend on where the checkout is.
+    only the file's name. So that nothing depends on where the checkout is, a match must reach
+    into the project: the folder that holds both the source and the `policy` directory.
     """
     from fnmatch import fnmatchcase
 
@@ -24,14 +25,15 @@ def matches_file(glob: str, source: str) -> bool:
         return fnmatchcase(parts[-1], glob)
     # The positions in `parts` at which the rest of the glob may start.
     positions = set(range(len(parts)))
-    for pattern in wanted:
+    for pattern in [*wanted[:-1], "*"] if wanted[-1:] == ["**"] else wanted:
         if pattern == "**":
             positions = set(range(min(positions, default=len(parts) + 1), len(parts) + 1))
         else:
             positions = {
                 n + 1 for n in positions if n < len(parts) and fnmatchcase(parts[n], pattern)
             }
-    return bool(positions)
+    project = os.path.commonprefix([parts[:-1], policy.split("/")])  # noqa: RUF071 (of lists)
+    return max(positions, default=0) > len(project)
 
 
 def matching_functions(regexes: Sequence[str], symbols: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -33,3 +33,11 @@ def test_and_nothing_else(glob):
 def test_a_regex_is_searched_for_in_each_spelling(regex, names):
     symbols = ["_ZN5Motor4stepEi", "tick.llvm.123", "_ZN12_GLOBAL__N_14pollEv", "_Zoops"]
     assert [name for _, name in exclusions.matching_functions([regex], symbols)] == names
+
+
+@pytest.mark.parametrize(
+    ("glob", "matches"),
+    [("test/*", False), ("test/**", False), ("home/", False), ("src/", True), ("fw/src/*", True)],
+)
+def test_folders_above_the_project_do_not_count(glob, matches):
+    assert exclusions.matches_file(glob, SOURCE, "/home/test/fw/small/saved_policy") == matches

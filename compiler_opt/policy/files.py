@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 MODEL = "model.tflite"
 OUTPUT_SPEC = "output_spec.json"
 EXCEPTIONS = "exceptions.json"
+LTO = "lto.json"
 
 
 def read(folder: str, name: str) -> bytes | None:

@@ -9,7 +9,7 @@ import os
 from compiler_opt.policy import files
 from compiler_opt.policy.scope import Scope
 
-FILE_NAME = "lto.json"
+FILE_NAME = files.LTO
 FOLDER = "link"
 _VERSION = 1
 

@@ -8,6 +8,11 @@ import os
 from _collections_abc import Mapping
 
 
+def file_name(name: str, source: str) -> str:
+    """What a module shares with its namesakes."""
+    return (source or name).rpartition("/")[2]
+
+
 class ModuleIndex:
     def __init__(self, modules: Mapping[str, str]) -> None:
         """`modules` maps names, as `corpus.module_names` gives them, to their sources' paths.
@@ -16,8 +21,7 @@ class ModuleIndex:
         """
         self._namesakes: dict[str, list[tuple[str, str]]] = {}
         for name, source in modules.items():
-            file_name = (source or name).rpartition("/")[2]
-            self._namesakes.setdefault(file_name, []).append((name, source))
+            self._namesakes.setdefault(file_name(name, source), []).append((name, source))
 
     def find(self, source: str, output: str) -> str | None:
         """The module whose source, and then whose object, ends most like these. Ties go to the

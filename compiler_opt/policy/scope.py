@@ -6,6 +6,7 @@ The launcher imports this on every compile, so it stays clear of slow imports.
 import os
 from _collections_abc import Iterable
 
+from compiler_opt.clang import targets
 from compiler_opt.clang.ir_dump import FOR_SPEED, ModuleInfo
 from compiler_opt.policy import exclusions, files
 
@@ -24,6 +25,8 @@ class Scope:
     clang: the version that it was made with, or "".
     thinlto_back_ends: whether it was made on the modules inside a ThinLTO link.
     exclude_files, exclude_functions: the user's globs and regexes.
+    with_lto: whether it was made for an LTO build.
+    folder: the policy directory's absolute path.
     """
 
     def __init__(
@@ -34,6 +37,8 @@ class Scope:
         thinlto_back_ends: bool = False,
         exclude_files: Iterable[str] = (),
         exclude_functions: Iterable[str] = (),
+        with_lto: bool = False,
+        folder: str = "",
     ) -> None:
         self.levels = tuple(sorted(set(levels)))
         self.targets = tuple(sorted(set(targets)))
@@ -41,6 +46,8 @@ class Scope:
         self.thinlto_back_ends = thinlto_back_ends
         self.exclude_files = tuple(exclude_files)
         self.exclude_functions = tuple(exclude_functions)
+        self.with_lto = with_lto
+        self.folder = folder
 
     @classmethod
     def read(cls, folder: str, exceptions: "dict[str, Any]") -> "Scope":
@@ -57,7 +64,11 @@ class Scope:
             stored = files.read(folder, files.EXCEPTIONS) or b""
             level = stored.partition(b'"level"')[2].split(b'"', 2)[1:2]
             fields = (list(map(os.fsdecode, level)) or SIZE_LEVELS, (), "", False)
-        return cls(*fields, *(exceptions[name] for name in ("exclude_files", "exclude_functions")))
+        excluded = (exceptions[name] for name in ("exclude_files", "exclude_functions"))
+        scope = cls(*fields, *excluded)
+        scope.with_lto = os.path.exists(os.path.join(folder, files.LTO))
+        scope.folder = os.path.abspath(folder)
+        return scope
 
     def to_json(self) -> str:
         """The content of `FILE_NAME`. The exclusions are stored with the exceptions."""
@@ -71,7 +82,9 @@ class Scope:
         return Scope(**vars(self) | fields)
 
     def excludes(self, source: str) -> bool:
-        return any(exclusions.matches_file(glob, source) for glob in self.exclude_files)
+        return any(
+            exclusions.matches_file(glob, source, self.folder) for glob in self.exclude_files
+        )
 
     def other_level(self, level: str) -> str:
         """A clause if the policy is not for this -O flag, else ""."""
@@ -79,13 +92,18 @@ class Scope:
             return ""
         return f"the policy was made for {' and '.join(self.levels)}, not {level}"
 
-    def mismatch(self, module: ModuleInfo, level: str | None) -> str:
+    def mismatch(self, module: ModuleInfo, level: str | None, for_lto: bool = False) -> str:
         """A clause if the policy was not made for the module, else "".
 
         `level` is that of its command. In a link, only the module itself tells.
+        `for_lto` says that the module will be optimized again in a link.
         """
-        if self.targets and _machine(module.target) not in map(_machine, self.targets):
+        known = map(targets.without_vendor, self.targets)
+        if self.targets and targets.without_vendor(module.target) not in known:
             return f"the policy was made for {' and '.join(self.targets)}, not {module.target}"
+        if for_lto and not self.with_lto and targets.is_bare_metal(module.target):
+            # The link would inline changed functions into other files' code, such as that in RAM.
+            return "the policy was never checked in an LTO link of firmware"
         if level is None and module.level == FOR_SPEED and set(self.levels) - set(SIZE_LEVELS):
             return ""
         return self.other_level(level or module.level) if level or module.level else ""
@@ -100,9 +118,3 @@ class Scope:
         for _, name in exclusions.matching_functions(self.exclude_functions, module.functions):
             return f"{name} matches --exclude_functions"
         return "it has a profile" if module.has_profile and asks_in_hot_code else ""
-
-
-def _machine(triple: str) -> list[str]:
-    """Without the vendor, which only tells who built the compiler."""
-    parts = triple.split("-")
-    return parts[:1] + parts[2:]

@@ -15,12 +15,13 @@ from compiler_opt.errors import UserError
 from compiler_opt.link import checks, sizes
 from compiler_opt.link.bitcode_inputs import is_bitcode
 from compiler_opt.policy import link_policy
+from compiler_opt.process.cancellation import ProcessFailed
 from compiler_opt.report import breakdown, memory, objects, outputs, page
 from compiler_opt.report.build_lines import Instructions, instructions
 from compiler_opt.rollout import guard, lto_build
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Compiled, Job
+from compiler_opt.rollout.runner import Compiled, Job, Outcome
 from compiler_opt.rollout.watch import Observer
 
 SIDES = ("baseline", "policy")
@@ -29,6 +30,7 @@ _FUNCTIONS_EACH_WAY = 50
 # Clang's message can take 20 kB, and all modules may fail alike.
 _PROBLEMS_IN_FULL = 200
 _PROBLEM_LENGTH = 300
+_GIVE_THE_LINK = "Give shrink that link with --link_command"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,7 +88,11 @@ def evaluate(
     background = dataclasses.replace(background, notes=notes)
     found = _Findings()
     if corpus.lacks_lto_link() and not background.is_sample:
-        found.problems.append("the LTO link is not known, so the program was not measured")
+        found.problems.append(f"the LTO link was not measured. {_GIVE_THE_LINK}")
+    elif corpus.unmeasured:
+        found.problems.append(
+            f"the link of {corpus.unmeasured[0]} was not measured. {_GIVE_THE_LINK}"
+        )
     if lto := {program.name for program in corpus.programs if program.uses_lto}:
         path = background.policy_path
         if path and policy.scope and link_policy.folder_of(str(path), policy.scope):
@@ -101,6 +107,11 @@ def evaluate(
         for program, sides in zip(corpus.programs, built, strict=True):
             modules = [rows[module.name] for module in program.modules]
             found.modules += modules
+            found.problems += [
+                f"{row['name']} times out with the policy. Raise --compilation_timeout"
+                for row in modules
+                if row["outcome"] == Outcome.TIMED_OUT.value and row["name"] in sides["baseline"]
+            ]
             if len(sides["baseline"]) < len(program.modules):
                 if program.name in lto:
                     raise UserError(
@@ -191,11 +202,17 @@ def _link(
         where = "in the link too" if found.in_link else "only before the link"
         row["links"] = [f"{each.target} (LTO, with the policy {where})" for each in program.links]
     with contextlib.ExitStack() as stack:
-        policies = {"baseline": None, "policy": found.in_link if lto else None}
-        images = {
-            side: stack.enter_context(lto_build.images(pool, program, built[side], policies[side]))
-            for side in SIDES
-        }
+        images = {}
+        for side, in_link in zip(SIDES, (None, found.in_link if lto else None), strict=True):
+            try:
+                made = lto_build.images(pool, program, built[side], in_link)
+                images[side] = stack.enter_context(made)
+            except ProcessFailed as failure:
+                if side == "baseline":
+                    raise
+                cause = " ".join(str(failure).splitlines()[1:3])
+                found.problems.append(f"the link of {program.name} fails with the policy: {cause}")
+                images[side] = images["baseline"]
         for side in SIDES:
             row[side] = {
                 "object_bytes": sum(module[f"{side}_bytes"] or 0 for module in modules),

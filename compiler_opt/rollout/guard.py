@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from compiler_opt.clang import targets
 from compiler_opt.corpus.corpus import Program
 from compiler_opt.errors import UserError
 from compiler_opt.link import checks, link
@@ -24,7 +25,7 @@ def is_bare_metal(program: Program) -> bool:
         triples = [each.partition("=")[2] for each in arguments if each.startswith("--target=")]
         if "-triple" in arguments:
             triples.append(arguments[arguments.index("-triple") + 1])
-        verdicts.append("-ffreestanding" in arguments or any(map(checks.is_bare_metal, triples)))
+        verdicts.append("-ffreestanding" in arguments or any(map(targets.is_bare_metal, triples)))
     return any(verdicts) and 2 * sum(verdicts) >= len(verdicts)
 
 

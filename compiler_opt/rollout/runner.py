@@ -21,7 +21,7 @@ from compiler_opt.corpus.corpus import Module, own_level
 from compiler_opt.errors import UserError
 from compiler_opt.link.image import symbol_id
 from compiler_opt.policy import sites
-from compiler_opt.policy.protocol import Policy
+from compiler_opt.policy.protocol import Heuristic, Policy
 from compiler_opt.policy.scope import Scope
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed, TimedOut
 from compiler_opt.rollout import backends
@@ -149,7 +149,8 @@ class CompilationRunner:
         def objection() -> str:
             if not scope or not dumped:
                 return ""
-            return scope.mismatch(dumped[0], level) or scope.protection(dumped[0], not cold_only)
+            mismatch = scope.mismatch(dumped[0], level, for_lto="-emit-llvm-bc" in arguments)
+            return mismatch or scope.protection(dumped[0], not cold_only)
 
         try:
             with self._work_folder() as folder:
@@ -161,8 +162,12 @@ class CompilationRunner:
                     dumped = ir_dump.take(str(folder / "dump"))
                 content = (folder / "module.o").read_bytes()
         except (ProcessFailed, FileNotFoundError) as failure:
+            is_heuristic = isinstance(job.policy, Heuristic) and not job.overrides
             if reason := objection():
                 return self._leave_alone(job, reason)
+            if is_heuristic and scope and "[-Werror" in str(failure):
+                # Bitcode lacks the pragma that turns this warning off in the source.
+                return self._leave_alone(job, "its warnings cannot be told from a policy's")
             outcome = Outcome.TIMED_OUT if isinstance(failure, TimedOut) else Outcome.FAILED
             problem = f"{failure}\nTo reproduce: {_reproducer(command, dialogue.answers)}"
             seconds = self.manager.clock() - started
@@ -193,7 +198,7 @@ class CompilationRunner:
         self, job: Job, command: list[str | Path], folder: Path, dialogue: backends.Dialogue
     ) -> Decisions:
         if job.policy is None:
-            self.manager.run(command, min(job.timeout, self.manager.timeout))
+            self.manager.run([*command, "-w"], min(job.timeout, self.manager.timeout))
             return self._no_decisions
         remark_file = folder / "remarks.yaml"
         if Record.SYMBOLS in job.record:

@@ -62,6 +62,7 @@ class Program:
         (folder / "compile_commands.json").write_text(json.dumps(entries))
         (folder / "x.ld").write_text(SCRIPT)
         for name, text in sources.items():
+            (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_text(text)
         self.build("plain")
         build, corpus = read_build(folder), folder / "corpus"
@@ -84,7 +85,7 @@ class Program:
     def build(self, place, launcher=""):
         steps = [self._command(name, place) for name in self.sources]
         steps += [self._link_command(place)] * bool(self.link)
-        script = f"mkdir -p {place}" + "".join(f"; {launcher} {step}" for step in steps)
+        script = f"mkdir -p {place}/a {place}/b" + "".join(f"; {launcher} {step}" for step in steps)
         return subprocess.run(
             ["sh", "-ec", script], cwd=self.folder, check=True, capture_output=True, text=True
         ).stderr
@@ -205,3 +206,45 @@ def test_a_timeout_on_a_rerun_costs_no_exception(program, monkeypatch):
     os.mkfifo(bitcode)
     made.tune()
     assert (made.policy / FILE_NAME).read_bytes() == before and state.tuned_whole(made.output)
+
+
+def test_the_namesake_of_an_excluded_file_is_still_tuned(program):
+    sources = {
+        "m0.cc": projects.source(0),
+        "a/u.cc": projects.source(1),
+        "b/u.cc": projects.source(2),
+    }
+    made = program(sources, {"": HOSTED}, "-fuse-ld=lld")
+    improved = made.tune(exclusions={"exclude_files": ["a/u.cc"]})
+    assert made.changed() == {"m0.cc", "b/u.cc"}
+    assert [(made.size("plain"), made.size("other"))] == list(improved.sizes.values())
+
+
+def test_no_change_is_kept_that_werror_would_refuse(program):
+    text = DEEP.replace("once(); deep();", "char c[200]; use(c); once(); use(c);")
+    made = program({"a.cc": text}, {"": f"{HOSTED} -Werror -Wframe-larger-than=300"})
+    made.tune()
+    assert made.changed() == set()
+
+
+def test_firmware_that_fits_only_with_lto_and_has_no_call_inside_a_file(program, tmp_path):
+    sources = {
+        "a.cc": 'int f(int); extern "C" int _start() { return f(1) + f(2); }',
+        "b.cc": "volatile int v[99]; int f(int x) { return x > 2 ? v[x] / v[1] % v[2] : x; }",
+    }
+    (tmp_path / "small.ld").write_text('ASSERT(SIZEOF(.text) < 12, "too large")')
+    link = "-nostdlib -fuse-ld=lld small.ld"
+    made = program(sources, {"": f"{CORTEX} -flto"}, link)
+    [(before, _)] = made.tune().sizes.values()
+    assert before == made.size("plain")
+
+
+def test_a_file_that_does_not_compile_on_a_rerun_costs_no_exception(program):
+    made = program({"m1.cc": projects.source(1), "b.cc": DEEP}, {"": HOSTED})
+    made.tune()
+    before = Exceptions.read(made.policy).sites
+    [whole] = made.corpus.programs
+    rest = dataclasses.replace(whole, modules=whole.modules[:1])
+    made.corpus = dataclasses.replace(made.corpus, programs=(rest,))
+    made.tune(seconds=0, not_extracted={"m1.cc.o": "m1.cc"})
+    assert Exceptions.read(made.policy).sites == before and "m1.cc" not in made.changed()

@@ -10,6 +10,7 @@ import glob
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from compiler_opt import atomic
 from compiler_opt.clang.ir_dump import MERGED
@@ -39,7 +40,7 @@ _SHARE_FOR_REAL_LINKS = 0.04
 
 class LtoTuner:
     """Attributes, after `run`:
-    left_alone, out_of_time: as in `Tuned`.
+    left_alone: as in `Tuned`.
     build_seconds: what the plain build took.
     """
 
@@ -56,7 +57,11 @@ class LtoTuner:
         self._scope = whole.scope
         self._notes: list[str] = []
         self.left_alone: Mapping[str, str] = {}
-        self.out_of_time = True
+        self._stages_out_of_time: list[bool] = []
+
+    @property
+    def out_of_time(self) -> bool:
+        return bool(self._stages_out_of_time) and all(self._stages_out_of_time)
 
     def run(self) -> tuple[dict[str, tuple[int, int]], list[str]]:
         """Each program's size in the plain build and with the policy, and notes for the user."""
@@ -92,11 +97,15 @@ class LtoTuner:
         return sizes, [summary, *self._notes]
 
     def _has_link_policy(self) -> bool:
-        """After a change of level or of exclusions, both stages start over."""
-        earlier = Scope.read(str(self._folder), vars(Exceptions.read(self._folder)))
-        return (self._folder / link_policy.FOLDER).exists() and all(
-            getattr(earlier, name) == getattr(self._scope, name)
-            for name in ("levels", "exclude_files", "exclude_functions")
+        """After a change of clang, level, exclusions or stack limit, both stages run again."""
+        stored = Exceptions.read(self._folder)
+        earlier = Scope.read(str(self._folder), vars(stored))
+        names = ("levels", "exclude_files", "exclude_functions")
+        return (
+            (self._folder / link_policy.FOLDER).exists()
+            and all(getattr(earlier, name) == getattr(self._scope, name) for name in names)
+            and earlier.clang == self._pool.toolchain.version
+            and stored.max_stack_growth == self._whole.max_stack_growth
         )
 
     def _compile(self, policy: Deployed | None) -> dict[str, bytes]:
@@ -115,6 +124,8 @@ class LtoTuner:
             ).left_alone
         self._first = work / "saved_policy"
         policy = Deployed.load(self._first, self._pool.toolchain.features)
+        assert policy.scope
+        policy = dataclasses.replace(policy, scope=policy.scope.replace(with_lto=True))
         self._observer.stage("Checking with LTO")
         try:
             objects = self._compile(policy)
@@ -122,9 +133,14 @@ class LtoTuner:
         except TimedOut as failure:
             raise UserError(f"{failure}\n  Raise --compilation_timeout, and repeat.") from None
         except ProcessFailed:
-            verdict = "a module fails to compile"
+            objects, verdict = {}, "a module fails to compile"
         if not isinstance(verdict, str):
             return objects, verdict
+        # They may still pay together with the decisions inside the link, which were made for them.
+        if objects and has_link_policy:
+            paired = self._judge(objects, self._folder / link_policy.FOLDER)
+            if not isinstance(paired, str) and sum(paired) < sum(self._links.plain_sizes):
+                return objects, self._links.plain_sizes
         atomic.write(self._output / state.BACKUP, policy.exceptions.to_json())
         self._observer.say(
             f"With the new decisions before the link, {verdict}. So they stay the heuristic's, "
@@ -162,6 +178,7 @@ class LtoTuner:
             given_scope=self._scope_in_link(corpus),
             real_links=dict(zip(names, self._links.inspections, strict=True)),
             in_link=True,
+            not_extracted={},
             # An older lld cannot give the model some modules and the heuristic the others.
             may_train=self._whole.may_train
             and not (is_thin and pool.toolchain.default_overwrites_feature),
@@ -184,24 +201,30 @@ class LtoTuner:
         more = [*map(glob.escape, names), *[MERGED] * bool(names or is_mixed)]
         return self._scope.replace(exclude_files=[*self._scope.exclude_files, *more])
 
-    def _run_stage(self, where: str, **fields: object) -> Tuned:
+    def _run_stage(self, where: str, **fields: Any) -> Tuned:
         watcher = Unscored(self._observer, where)
-        stage = dataclasses.replace(self._whole, observer=watcher, then_evaluate=False, **fields)  # type: ignore[arg-type]
+        stage = dataclasses.replace(
+            self._whole, observer=watcher, then_evaluate=False, with_lto=True, **fields
+        )
         tuned = self._improve(stage)
-        self.out_of_time &= tuned.out_of_time
+        if any(each.decisions for each in tuned.baseline.compiles):
+            self._stages_out_of_time.append(tuned.out_of_time)
         return tuned
 
     def _try(self, in_link: Path) -> bool:
         """Publishes that policy for the links if the real ones are the smallest so far with it."""
-        with self._pool.manager.scratch_folder() as folder:
-            self._assemble(folder, in_link)
-            verdict = self._links.judge(self._objects, folder)
+        verdict = self._judge(self._objects, in_link)
         self._refusal = verdict if isinstance(verdict, str) else ""
         if isinstance(verdict, str) or sum(verdict) >= sum(self._best):
             return False
         self._best = verdict
         self._publish(in_link)
         return True
+
+    def _judge(self, objects: Mapping[str, bytes], in_link: Path) -> list[int] | str:
+        with self._pool.manager.scratch_folder() as folder:
+            self._assemble(folder, in_link)
+            return self._links.judge(objects, folder)
 
     def _resumed(self, name: str, earlier: Path) -> Path:
         """A stage's folder. It starts from the published policy, which may be a newer commit's."""

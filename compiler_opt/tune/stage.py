@@ -30,7 +30,11 @@ class Stage:
     partial: bool = False
     # Whether the modules are those inside an LTO link.
     in_link: bool = False
+    # Whether this is one of the two stages of an LTO build.
+    with_lto: bool = False
     may_train: bool = True
+    # The build's compiles that gave no module: each one's object, and its source.
+    not_extracted: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # Where the policy may act, if not simply at the corpus's own levels.
     given_scope: Scope | None = None
     max_stack_growth: float = DEFAULT_STACK_GROWTH

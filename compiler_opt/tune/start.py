@@ -2,7 +2,6 @@
 
 import dataclasses
 
-from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.process.cancellation import ProcessFailed
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.deployed import Deployed
@@ -51,8 +50,7 @@ class Starter:
             repaired = method(self.pool, self.guard, self.plain, *mixed)
             if repaired and repaired[0].within(self.plain):
                 return repaired
-        plain_modules = policy.exceptions.plain_modules
-        return self.plain, Deployed(policy.model, Exceptions({}, False, plain_modules))
+        return self.plain, policy.with_exceptions(use_model=False)
 
     def _compile(self, policy: Deployed) -> list[Compiled]:
         # No policy changes a module about which clang asks nothing, and in C that is often half.

@@ -1,5 +1,6 @@
 """`tune`'s loop: start from the best that is known, search, and save each improvement."""
 
+import collections
 import dataclasses
 import math
 import shutil
@@ -12,7 +13,7 @@ from compiler_opt import atomic
 from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.errors import UserError
 from compiler_opt.learn.settings import Settings
-from compiler_opt.policy import answers, directory, exceptions, files, rule, scope
+from compiler_opt.policy import answers, directory, exceptions, files, module_match, rule, scope
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.rollout.baseline import Baseline
 from compiler_opt.rollout.build import PER_MODULE, Build
@@ -90,6 +91,14 @@ class Tuner:
                 raise UserError(
                     f"a module times out with {model}. Raise --compilation_timeout."
                 ) from None
+            if any(
+                set(getattr(self._scope, name)) - set(getattr(saved.exceptions, name))
+                for name in ("exclude_files", "exclude_functions")
+            ):
+                raise UserError(
+                    f"a module timed out, so the new exclusions are not in {self._folder}.\n"
+                    "  Raise --compilation_timeout, and repeat the command."
+                ) from None
             self._observer.say(
                 f"A module timed out, so {self._folder} cannot be checked and stays as it is. "
                 "Raise --compilation_timeout, and repeat the command."
@@ -110,11 +119,18 @@ class Tuner:
         """The heuristic's build, with decisions only where a policy may change them."""
         stage = self._stage
         self._sampled = stage.sampled(baseline)
-        self._is_complete = not self._sampled and all(each.ok for each in baseline.compiles)
+        self._is_complete = not (self._sampled or stage.not_extracted)
+        self._is_complete &= all(each.ok for each in baseline.compiles)
         self._scope = baseline.scope
-        all_protected = not baseline.has_decisions and any(c.left_alone for c in baseline.compiles)
+        # Having nothing to decide is an error, unless there is a reason or another stage.
+        is_excused = stage.with_lto or any(each.left_alone for each in baseline.compiles)
         programs, groups = zip(
-            *(baseline.all_programs if all_protected else baseline.programs), strict=True
+            *(
+                baseline.all_programs
+                if is_excused and not baseline.has_decisions
+                else baseline.programs
+            ),
+            strict=True,
         )
         plain = Build.link(self._pool, [each for group in groups for each in group], programs)
         if plain.unsized:
@@ -123,8 +139,9 @@ class Tuner:
         self._left_alone = plain_modules.find(stage.corpus, baseline, plain, guard.placed)
         modules = (*stage.corpus.modules, *stage.corpus.skipped)
         self._plain_modules = {m.name: m.source for m in modules if m.name in self._left_alone}
-        if saved and self._sampled:
-            self._plain_modules = {**saved.exceptions.plain_modules, **self._plain_modules}
+        self._plain_modules |= stage.not_extracted
+        if saved and stage.partial:
+            self._plain_modules |= self._unseen(saved.exceptions.plain_modules)
         return plain_modules.without_decisions(plain, self._left_alone), guard
 
     def _lost_a_module(self, baseline: Baseline, saved: Deployed) -> bool:
@@ -164,13 +181,40 @@ class Tuner:
 
     def _resume(self, starter: Starter, policy: Deployed) -> tuple[Build, Deployed] | None:
         """None if the policy has no exceptions, or they no longer pay."""
-        kept = dataclasses.replace(policy.exceptions, plain_modules=self._plain_modules)
+        kept = self._for_this_corpus(policy.exceptions)
         is_tuned = kept.sites or kept.heuristic_modules or not kept.use_model
         return starter.from_tuned(Deployed(policy.model, kept)) if is_tuned else None
 
     def _anew(self, starter: Starter, policy: Deployed) -> tuple[Build, Deployed]:
-        model_alone = Exceptions(plain_modules=self._plain_modules)
+        model_alone = self._for_this_corpus(Exceptions())
         return starter.from_model(Deployed(policy.model, model_alone))
+
+    def _for_this_corpus(self, old: Exceptions) -> Exceptions:
+        """With the modules under today's names, and all namesakes, so that none is mistaken."""
+        modules = self._stage.corpus.modules
+        heuristic = {}
+        if old.use_model and old.heuristic_modules:
+            earlier = Deployed(exceptions=old)
+            heuristic = {m.name: m.source for m in modules if earlier.decider(m) == rule.HEURISTIC}
+            heuristic |= {} if self._is_complete else self._unseen(old.heuristic_modules)
+        counts = collections.Counter(module_match.file_name(m.name, m.source) for m in modules)
+        counts.update(module_match.file_name(*each) for each in self._plain_modules.items())
+        namesakes = {
+            m.name: m.source
+            for m in modules
+            if counts[module_match.file_name(m.name, m.source)] > 1
+        }
+        return dataclasses.replace(
+            old,
+            plain_modules=self._plain_modules,
+            heuristic_modules=heuristic,
+            model_modules=namesakes,
+        )
+
+    def _unseen(self, listed: Mapping[str, str]) -> dict[str, str]:
+        """The entries of an earlier run that this corpus has no module for."""
+        present = {module_match.file_name(m.name, m.source) for m in self._stage.corpus.modules}
+        return {n: s for n, s in listed.items() if module_match.file_name(n, s) not in present}
 
     def _search(
         self, plain: Build, guard: Guard, build: Build, policy: Deployed
@@ -211,7 +255,7 @@ class Tuner:
         network = cloning.cloned(plain.names, features, inlined, settings, rng).network()
         with self._pool.manager.scratch_folder() as scratch:
             export.export(network, scratch / "policy", plain.names, features)
-            heuristic = Exceptions(use_model=False, plain_modules=self._plain_modules)
+            heuristic = self._for_this_corpus(Exceptions(use_model=False))
             policy = Deployed(directory.load(scratch / "policy"), heuristic)
             self._save(scratch / "policy", plain, policy)
         return policy
@@ -239,16 +283,6 @@ class Tuner:
             present = set(np.unique(build.keys).tolist())
             live = {key: inline for key, inline in kept.sites.items() if key in present}
             kept = dataclasses.replace(kept, sites=live)
-        if kept.plain_modules or kept.heuristic_modules:
-            # Under today's names, and with all others, so that no namesake is taken for one.
-            lists: dict[bool, dict[str, str]] = {False: {}, True: {}}
-            for module in self._stage.corpus.modules:
-                is_listed = kept.use_model and policy.decider(module) == rule.HEURISTIC
-                lists[is_listed][module.name] = module.source
-            unseen = {} if self._is_complete else kept.heuristic_modules
-            kept = dataclasses.replace(
-                kept, heuristic_modules={**unseen, **lists[True]}, model_modules=lists[False]
-            )
         return dataclasses.replace(
             kept,
             exclude_files=self._scope.exclude_files,
