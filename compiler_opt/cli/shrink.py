@@ -23,9 +23,11 @@ from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.extract import Settings, extract
 from compiler_opt.corpus.module_names import module_names
 from compiler_opt.corpus.outcome import Outcome, summarize, tally
+from compiler_opt.policy import link_policy
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.report.evaluate import Background, evaluate
 from compiler_opt.report.outputs import check_replaceable
+from compiler_opt.rollout import lto_build
 from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.rollout.watch import Budget
 from compiler_opt.tune import outputs, plan
@@ -223,6 +225,7 @@ def _extract(
             return ["Measuring by the standard link, as asked."], extent, failed
         folder = request.build if request.build.is_dir() else request.build.parent
         given = [links.Given(command, folder.absolute()) for command in request.link_commands]
+        saved = request.output / "saved_policy"
         notes = links.learn(
             build,
             results,
@@ -233,6 +236,7 @@ def _extract(
             request.link_targets,
             workers,
             request.make_command,
+            lto_build.launcher(saved) if (saved / link_policy.FOLDER).exists() else (),
         )
     terminal.say("\n".join(notes))
     return notes, extent, failed

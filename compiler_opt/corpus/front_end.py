@@ -53,7 +53,9 @@ def recompile(
 
 def _bitcode(job: Sequence[str], command: DriverCommand, manager: CancellationManager) -> bytes:
     with manager.scratch_folder() as cache:
-        more = [*_UNOPTIMIZED_BITCODE, "-w", f"-fmodules-cache-path={cache}", "-o", "-"]
+        # With -w, clang would leave the frame limit out of the bitcode.
+        quiet = ["-w"] * (not any(word.startswith("-fwarn-stack-size=") for word in job))
+        more = [*_UNOPTIMIZED_BITCODE, *quiet, f"-fmodules-cache-path={cache}", "-o", "-"]
         try:
             return manager.run(
                 [*job[:-3], *more, *job[-3:]], cwd=command.directory, env=command.environment

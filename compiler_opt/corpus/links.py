@@ -51,11 +51,13 @@ def learn(
     targets: Sequence[str] = (),
     num_workers: int = 1,
     make_command: str = "",
+    launcher: tuple[str, ...] = (),
 ) -> list[str]:
     """Writes `links.json` in the corpus. Returns sentences on which measure is used, and why.
 
     `results` are those of extracting `build` into `corpus`. Each link is run once to check it.
     `make_command` is the one that made the build, where its arguments are not to be guessed.
+    `launcher` applies the policy that the build may have been made with.
     """
     items = {r.module: item for item, r in zip(build.objects, results, strict=False) if r.module}
     top = build_steps.top_folder(build)
@@ -90,8 +92,15 @@ def learn(
     with concurrent.futures.ThreadPoolExecutor(num_workers) as pool:
         made = pool.map(lambda m: _object(m, items[m.name], manager, toolchain), modules)
         objects = {m.name: content for m, content in zip(modules, made, strict=True) if content}
+    files = {name: item.path for name, item in items.items() if not item.overwritten}
+    matched = {
+        recipe.target: variants.for_lto(recipe, top, files, launcher, manager, toolchain)
+        for recipe in choice.chosen
+        if listing.from_make and recipe.without_lto and recipe.target not in own_targets
+    }
     check = _Check(manager, toolchain, top, objects, listing.from_make)
-    working = check.run(choice.chosen, own_targets)
+    check.unmeasured += [target for target, recipe in matched.items() if not recipe]
+    working = check.run([matched.get(r.target) or r for r in choice.chosen], own_targets)
     if not given and not targets:
         working = check.without_small_tools(working)
     unmeasured = check.unmeasured

@@ -1,16 +1,18 @@
 """What a link may have been, if make was given LD or LDFLAGS, which no compile command shows."""
 
+import contextlib
 import dataclasses
 import itertools
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from compiler_opt.clang.toolchain import Toolchain
-from compiler_opt.link import linker_command
+from compiler_opt.link import link, linker_command, sizes
+from compiler_opt.link.build_copy import is_image
 from compiler_opt.link.recipe import Recipe
-from compiler_opt.process.cancellation import CancellationManager
+from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 _FOLDING = ((), ("--icf=safe",), ("--icf=all",))
 _COLLECTING = ((), ("--gc-sections",), ("--no-gc-sections",))
@@ -41,3 +43,33 @@ def of(
         if words := [*[Path(linker).name] * (linker != recipe.linker), *collect, *fold]:
             arguments = (*recipe.arguments, *collect, *fold)
             yield dataclasses.replace(recipe, linker=linker, arguments=arguments), " ".join(words)
+
+
+def for_lto(
+    recipe: Recipe,
+    top: Path,
+    files: Mapping[str, Path],
+    launcher: tuple[str, ...],
+    manager: CancellationManager,
+    toolchain: Toolchain,
+) -> Recipe | None:
+    """The variant of an LTO link that gives the built file's size, from the modules' own `files`.
+
+    None if there is none. The recipe itself if there is nothing to compare it with.
+    """
+    built = top / recipe.target
+    paths = [files.get(module) for module in recipe.modules]
+    if recipe.libraries or not is_image(built) or not all(p and p.is_file() for p in paths):
+        return recipe
+    objects = {module: files[module].read_bytes() for module in recipe.modules}
+    expected = sizes.measure(manager, toolchain, [built])
+    for variant, _ in of(with_linker_of(built, recipe, manager, toolchain), manager, toolchain):
+        for words in dict.fromkeys([(), launcher]):
+            tried = [dataclasses.replace(variant, launcher=words)]
+            with (
+                contextlib.suppress(ProcessFailed),
+                link.images(manager, toolchain, objects, tried) as images,
+            ):
+                if sizes.measure(manager, toolchain, images) == expected:
+                    return variant
+    return None

@@ -32,12 +32,15 @@ def compile_all(
     return objects
 
 
+def launcher(policy: Path) -> tuple[str, ...]:
+    """The words that apply a policy directory to the command after them."""
+    return sys.executable, str(_LAUNCHER), f"--policy_path={policy.absolute()}"
+
+
 def images(
     pool: Pool, program: Program, objects: Mapping[str, bytes], policy: Path | None
 ) -> contextlib.AbstractContextManager[list[Path]]:
     """Runs the program's real links, through the launcher if there is a policy directory."""
-    launcher = (
-        (sys.executable, str(_LAUNCHER), f"--policy_path={policy.absolute()}") if policy else ()
-    )
-    recipes = [dataclasses.replace(recipe, launcher=launcher) for recipe in program.links]
+    words = launcher(policy) if policy else ()
+    recipes = [dataclasses.replace(recipe, launcher=words) for recipe in program.links]
     return link.images(pool.manager, pool.toolchain, objects, recipes)

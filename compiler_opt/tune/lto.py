@@ -74,6 +74,8 @@ class LtoTuner:
             self._links = RealLinks(
                 self._pool, self._programs, plain_objects, self._scope, self._whole.max_stack_growth
             )
+        except TimedOut as failure:
+            raise UserError(f"{failure}\n  Raise --compilation_timeout, and repeat.") from None
         except ProcessFailed as failure:
             raise UserError(f"the LTO build fails, without any policy: {failure}") from None
         self._link_seconds = self._budget.elapsed() - compiled
