@@ -40,6 +40,7 @@ class RealBuild:
     make_arguments: tuple[str, ...] = ()
     """`shrink` is not told these."""
     configure: str = ""
+    clean: str = "rm -r build"
 
 
 def _boots(bench: Workbench, folder: Path, command: str, expected: str) -> bool:
@@ -80,6 +81,10 @@ def _trusted_firmware_boots(bench: Workbench, folder: Path) -> bool:
         return _boots(bench, images, command, _GREETING)
 
 
+def _u_boot_boots(bench: Workbench, folder: Path) -> bool:
+    return _boots(bench, folder, "qemu-system-arm -M virt -bios u-boot.bin", "Hit any key")
+
+
 def _passes_make_check(bench: Workbench, folder: Path) -> bool:
     try:
         printed = bench.manager.run(["make", f"-j{bench.cores}", "check"], math.inf, cwd=folder)
@@ -104,6 +109,17 @@ _PROJECTS = {
         _trusted_firmware_boots,
         # E=0 turns off -Werror, since clang has gained warnings since this release.
         ("PLAT=qemu", "CC=clang", "E=0"),
+    ),
+    "u-boot": RealBuild(
+        "u-boot=2023.01+dfsg-2+deb12u3",
+        ("u-boot",),
+        _u_boot_boots,
+        ("CC=clang -target arm-linux-gnueabi", "CROSS_COMPILE=arm-linux-gnueabi-"),
+        # Clang's assembler refuses two lines of this release, and its examples do not link.
+        "sed -i /--debug-prefix-map/d Makefile"
+        " && sed -i '/weak.*relocate_vectors/d' arch/arm/lib/relocate.S"
+        " && echo CONFIG_EXAMPLES=n >> configs/qemu_arm_defconfig && make qemu_arm_defconfig",
+        clean="make clean",
     ),
     "libyaml": RealBuild(
         "libyaml=0.2.5-1",
@@ -166,7 +182,7 @@ def _measure(bench: Workbench, name: str, run: str, seconds: float) -> dict[str,
     if report["rebuild"]:
         shell(f"{line} && {report['rebuild']}")
     else:
-        shutil.rmtree(folder / "build")
+        shell(project.clean)
         shell(f"make {arguments} {line.removeprefix('make ')}")
     return {
         "plain": plain,

@@ -165,6 +165,7 @@ def run(
                     improved.left_alone,
                     improved.is_sample,
                     request.link_targets,
+                    objects,
                 )
                 return evaluate(pool, measured, policy, output, terminal, background), improved
 

@@ -132,8 +132,17 @@ def _for_make(
         name = "CXX" if "++" in Path(compiler).name else "CC"
         if name not in values and _is_clang(compiler):
             words = shlex.join([*launcher, _short(Path(compiler))]).replace("$", "$$")
-            values[name] = words + _own_flags(build, name, recorded)
+            first = next(each for each in recorded if each.compiler == compiler)
+            values[name] = words + (_own_flags(build, name, recorded) or _leading_target(first))
     return values
+
+
+def _leading_target(command: DriverCommand) -> str:
+    """A target right after the compiler is most likely a part of a `CC` that make was given."""
+    words = command.arguments[: 1 + (command.arguments[:1] == ["-target"])]
+    return (
+        f" {shlex.join(words)}" if words and words[0].startswith(("-target", "--target=")) else ""
+    )
 
 
 def _linker_for_make(build: Path, launcher: list[str]) -> dict[str, str]:

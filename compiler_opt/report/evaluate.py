@@ -51,6 +51,8 @@ class Background:
     is_sample: bool = False
     # What the user gave as --link_target.
     targets: Sequence[str] = ()
+    # Plain clang's objects by module name, as far as they are at hand.
+    plain_objects: Mapping[str, bytes] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass
@@ -102,7 +104,7 @@ def evaluate(
     observer.stage("Evaluating")
     with objects.replacing(output / "objects") as folder:
         built = [{side: objects.Objects(folder / side) for side in SIDES} for _ in corpus.programs]
-        rows = _compile(pool, corpus, policy, built, observer)
+        rows = _compile(pool, corpus, policy, built, background.plain_objects, observer)
         observer.stage("Linking")
         for program, sides in zip(corpus.programs, built, strict=True):
             modules = [rows[module.name] for module in program.modules]
@@ -141,6 +143,7 @@ def _compile(
     corpus: Corpus,
     policy: Deployed,
     built: list[dict[str, objects.Objects]],
+    known: Mapping[str, bytes],
     observer: Observer,
 ) -> dict[str, dict[str, Any]]:
     """Fills `built`, which has an entry per program, and returns a row per module."""
@@ -164,11 +167,15 @@ def _compile(
 
     # One side after the other, so that a module that hangs does so only once.
     jobs = []
-    for plain in pool.results([Job(module, None) for module in corpus.modules], observer):
-        note(plain)
-        if plain.ok:
-            homes[plain.module.name]["baseline"].add(plain.module, plain.object)
-            jobs.append(policy.job(plain.module))
+    results = pool.results([Job(m, None) for m in corpus.modules if m.name not in known], observer)
+    for module in corpus.modules:
+        if (content := known.get(module.name)) is None:
+            note(plain := next(results))
+            if not plain.ok:
+                continue
+            content = plain.object
+        homes[module.name]["baseline"].add(module, content)
+        jobs.append(policy.job(module))
     observer.stage("Evaluating the policy")
     for ours in pool.results(jobs, observer):
         note(ours)

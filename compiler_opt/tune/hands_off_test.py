@@ -248,3 +248,11 @@ def test_a_file_that_does_not_compile_on_a_rerun_costs_no_exception(program):
     made.corpus = dataclasses.replace(made.corpus, programs=(rest,))
     made.tune(seconds=0, not_extracted={"m1.cc.o": "m1.cc"})
     assert Exceptions.read(made.policy).sites == before and "m1.cc" not in made.changed()
+
+
+def test_a_recursion_that_only_plain_clang_inlines_stays_as_it_is(program):
+    put = "void out(char); void put(char c) { if (c == 10) put(13); out(c); }"
+    sources = {"put.cc": f"{put} void line() {{ put(10); }}", "m1.cc": projects.source(1)}
+    made = program(sources, {"": "-Os"})
+    assert "recursion" in made.tune(seconds=0).left_alone["plain/put.cc.o"]
+    assert made.changed() == set()

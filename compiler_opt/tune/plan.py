@@ -42,7 +42,7 @@ class Improved:
     # What a build of the whole corpus takes, as far as is known.
     build_seconds: float
     is_sample: bool = False
-    # By module, where they are native and at hand.
+    # Plain clang's, by module, where they are native and at hand.
     baseline_objects: Mapping[str, bytes] = dataclasses.field(default_factory=dict)
 
     @property
@@ -162,7 +162,7 @@ def _without_lto(pool: Pool, stage: Stage, method: Callable[[Stage], Tuned]) -> 
         tuned.left_alone,
         tuned.out_of_time,
         scale * pool.wall_seconds(each.seconds for each in compiles),
-        baseline_objects={each.module.name: each.object for each in compiles},
+        baseline_objects=tuned.plain_objects,
     )
 
 

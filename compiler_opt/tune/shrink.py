@@ -22,8 +22,8 @@ _SAMPLED_TRAINING_SHARE = 0.65
 # Of what trials find, a round of tuning keeps about this part.
 _KEPT_BY_TUNING = 0.5
 _ROUNDS_COMPARED = 2
-# Evaluating takes two builds, and some time for links and the page.
-_EVALUATION_BUILDS = 2.2
+# Evaluating takes a build, and some time for links and the page. Tuning has made the plain one.
+_EVALUATION_BUILDS = 1.3
 _EVALUATION_SECONDS = 2
 
 
@@ -48,7 +48,8 @@ def shrink(pool: Pool, stage: Stage, settings: Settings, seed: int) -> Tuned:
     if affordable and stage.may_train and not state.is_trained(stage.output):
         model, trained = _train(pool, stage, baseline, settings, seed, time_to_train)
     measured = [each.seconds for each in baseline.compiles]
-    evaluation = _EVALUATION_BUILDS * pool.wall_seconds(measured) + _EVALUATION_SECONDS
+    builds = _EVALUATION_BUILDS + stage.sampled(baseline)
+    evaluation = builds * pool.wall_seconds(measured) + _EVALUATION_SECONDS
     rest = Budget(stage.budget.remaining() - stage.then_evaluate * evaluation)
     tuner = Tuner(pool, dataclasses.replace(stage, budget=rest), seed)
     return tuner.run(baseline, model, settings, trained)

@@ -45,6 +45,8 @@ class Tuned:
     left_alone: Mapping[str, str]
     # Whether time ran out before the search could begin.
     out_of_time: bool = False
+    # By module, where they were compiled without the channel.
+    plain_objects: Mapping[str, bytes] = dataclasses.field(default_factory=dict)
 
 
 class Tuner:
@@ -55,6 +57,7 @@ class Tuner:
         self._seed = seed
         self._budget = stage.budget
         self._observer = stage.observer
+        self._plain_objects: dict[str, bytes] = {}
 
     def run(
         self,
@@ -106,7 +109,9 @@ class Tuner:
             return Tuned(baseline.corpus, plain, plain, Exceptions.read(self._folder), {})
         build, out_of_time = self._search(plain, guard, build, policy)
         found = Exceptions.read(self._folder)
-        return Tuned(baseline.corpus, plain, build, found, self._left_alone, out_of_time)
+        return Tuned(
+            baseline.corpus, plain, build, found, self._left_alone, out_of_time, self._plain_objects
+        )
 
     def _require_same_model(self, model: Path) -> None:
         if files.model_digest(str(model)) != files.model_digest(str(self._folder)):
@@ -135,8 +140,18 @@ class Tuner:
         plain = Build.link(self._pool, [each for group in groups for each in group], programs)
         if plain.unsized:
             self._observer.say(PER_MODULE)
-        guard = Guard(self._pool, plain, stage.max_stack_growth, stage.real_links)
-        self._left_alone = plain_modules.find(stage.corpus, baseline, plain, guard.placed)
+        # In a sample or a stage of LTO, another build has the last word.
+        is_final = not self._sampled and not stage.with_lto
+        unlike = (
+            plain_modules.without_channel(self._pool, plain, self._observer) if is_final else {}
+        )
+        reference = plain_modules.replaced(self._pool, plain, unlike)
+        if is_final:
+            self._plain_objects = {each.module.name: each.object for each in reference.compiles}
+        guard = Guard(self._pool, reference, stage.max_stack_growth, stage.real_links)
+        self._left_alone = plain_modules.find(stage.corpus, baseline, plain, guard.placed, unlike)
+        left = {name: each for name, each in unlike.items() if name in self._left_alone}
+        plain = plain_modules.replaced(self._pool, plain, left)
         modules = (*stage.corpus.modules, *stage.corpus.skipped)
         self._plain_modules = {m.name: m.source for m in modules if m.name in self._left_alone}
         self._plain_modules |= stage.not_extracted
