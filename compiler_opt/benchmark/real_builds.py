@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import os
 import shlex
 import shutil
 import subprocess
@@ -85,9 +86,16 @@ def _u_boot_boots(bench: Workbench, folder: Path) -> bool:
     return _boots(bench, folder, "qemu-system-arm -M virt -bios u-boot.bin", "Hit any key")
 
 
+def _environment(bench: Workbench) -> dict[str, str]:
+    """The Makefiles call clang and the LLVM tools by their plain names."""
+    folders = [str(bench.toolchain.clang.resolve().parent), *os.get_exec_path()]
+    return {"PATH": os.pathsep.join(folders), "MAKEFLAGS": f"-j{bench.cores}"}
+
+
 def _passes_make_check(bench: Workbench, folder: Path) -> bool:
+    command = ["make", "check"]
     try:
-        printed = bench.manager.run(["make", f"-j{bench.cores}", "check"], math.inf, cwd=folder)
+        printed = bench.manager.run(command, math.inf, cwd=folder, env=_environment(bench))
     except ProcessFailed:
         return False
     return b"PASS: " in printed
@@ -151,10 +159,7 @@ def _measure(bench: Workbench, name: str, run: str, seconds: float) -> dict[str,
     shutil.copytree(source, folder, symlinks=True)
 
     def shell(script: str) -> None:
-        # The Makefiles call clang and the LLVM tools by their plain names.
-        tools = shlex.quote(str(bench.toolchain.clang.resolve().parent))
-        settings = f'export PATH={tools}:"$PATH" MAKEFLAGS=-j{bench.cores}'
-        bench.manager.run(["sh", "-c", f"{settings}; {script}"], math.inf, cwd=folder)
+        bench.manager.run(["sh", "-c", script], math.inf, cwd=folder, env=_environment(bench))
 
     def size() -> int:
         images = [folder / image for image in project.images]
