@@ -1,6 +1,6 @@
 """Whether programs do the same under any answers: Csmith's programs, and random policies.
 
-A Csmith program has no undefined behaviour, and prints a checksum of its variables.
+A Csmith program that ends has no undefined behaviour, and prints a checksum of its variables.
 """
 
 import concurrent.futures
@@ -95,7 +95,7 @@ def verdict(title: str, results: dict[int, Result], folder: Path) -> Iterator[st
 
 
 def compare(bench: Workbench, seed: int, policy: Path) -> Result | None:
-    """None if plain clang's program times out or crashes. A failed build has no checksum."""
+    """None if plain clang's program gives no checksum. A failed build with the policy has none."""
     launcher = bench.command("compiler-opt-cc", f"--policy_path={policy}")
     result = {}
     with bench.manager.scratch_folder() as folder:
@@ -106,6 +106,9 @@ def compare(bench: Workbench, seed: int, policy: Path) -> Result | None:
             try:
                 expected = bench.manager.run([image], _PLAIN_RUN_SECONDS).decode().strip()
             except ProcessFailed:
+                return None
+            # It has an endless loop without side effects, which C lets clang take for unreachable.
+            if not expected.startswith("checksum"):
                 return None
             differs, problem = False, ""
             try:
