@@ -5,10 +5,10 @@ import signal
 import hypothesis
 import pytest
 
+from compiler_opt.build.executor import Executor
 from compiler_opt.clang.toolchain import ToolPaths, discover
 from compiler_opt.corpus.corpus import load
 from compiler_opt.process.cancellation import CancellationManager
-from compiler_opt.rollout.pool import Pool
 from compiler_opt.testing import commands, policies, projects
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60)
@@ -31,7 +31,7 @@ def toolchain():
 
 @pytest.fixture(scope="session")
 def pool(toolchain):
-    with CancellationManager() as manager, Pool(manager, toolchain, 2, 60) as pool:
+    with CancellationManager() as manager, Executor(manager, toolchain, 2, 60) as pool:
         yield pool
 
 

@@ -14,8 +14,8 @@ from typing import NoReturn
 
 from compiler_opt.clang import channel, toolchain
 from compiler_opt.errors import UserError
-from compiler_opt.learn import saved_model
-from compiler_opt.learn.backend import tf
+from compiler_opt.export import saved_model
+from compiler_opt.export.tf_import import tf
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from absl import flags
 
-from compiler_opt import atomic
 from compiler_opt.benchmark import (
     cluster,
     csmith,
@@ -29,6 +28,7 @@ from compiler_opt.clang import toolchain
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.errors import UserError
+from compiler_opt.process import atomic
 from compiler_opt.process.cancellation import CancellationManager
 
 _TRAINING_SUITES = "references,all,module_reward,few_compiles,unseen,outside,single"

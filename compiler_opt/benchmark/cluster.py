@@ -14,21 +14,20 @@ import psutil
 
 from compiler_opt.benchmark import tables
 from compiler_opt.benchmark.workbench import Workbench
+from compiler_opt.build.baseline import Baseline
+from compiler_opt.build.build import Build
+from compiler_opt.build.cluster import PATIENCE_SETTING, ClusterExecutor
+from compiler_opt.build.deployed import Deployed
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.guard import Guard
+from compiler_opt.build.runner import FOR_CREDIT, Job
 from compiler_opt.cli.terminal import Terminal
 from compiler_opt.corpus import corpus
 from compiler_opt.errors import UserError
 from compiler_opt.policy.protocol import Heuristic
 from compiler_opt.policy.scope import Scope
-from compiler_opt.rollout.baseline import Baseline
-from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.cluster import PATIENCE_SETTING, ClusterPool
-from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.guard import Guard
-from compiler_opt.rollout.loopback import Loopback
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Job
-from compiler_opt.rollout.trial import FOR_CREDIT
-from compiler_opt.tune.search import Search
+from compiler_opt.search.hill_climbing import Search
+from compiler_opt.testing.loopback import Loopback
 
 _COMPILE_SECONDS = 600
 _TARGET_WORKERS = 200
@@ -59,7 +58,7 @@ def cluster(
         ["The same, per compile", f"{1e3 * costs.trainer / costs.compiles:.2f}"],
         ["Trainer's process, CPU s per round", f"{costs.per_round:.1f}"],
         ["Scheduler, CPU ms per trial", f"{1e3 * costs.scheduler:.0f}"],
-        ["Analysts and their links, CPU ms per trial", f"{1e3 * costs.analysts:.0f}"],
+        ["CreditWorkers and their links, CPU ms per trial", f"{1e3 * costs.analysts:.0f}"],
         [f"Trials per round with {_TARGET_WORKERS} workers", f"{costs.trials_per_round}"],
         ["Workers that the trainer's process can feed", f"{costs.fed_by_trainer:.0f}"],
         ["Workers that the scheduler can feed", f"{costs.compiling / costs.scheduler:.0f}"],
@@ -94,10 +93,12 @@ class Costs:
 
 
 @contextlib.contextmanager
-def _loopback(bench: Workbench) -> Iterator[tuple[Loopback, psutil.Process, ClusterPool]]:
+def _loopback(bench: Workbench) -> Iterator[tuple[Loopback, psutil.Process, ClusterExecutor]]:
     with Loopback(bench.manager) as started:
         worker = started.add_worker(f"--nthreads={bench.cores}", "--no-nanny")
-        with ClusterPool(bench.manager, bench.toolchain, started.address, _COMPILE_SECONDS) as pool:
+        with ClusterExecutor(
+            bench.manager, bench.toolchain, started.address, _COMPILE_SECONDS
+        ) as pool:
             yield started, psutil.Process(worker.pid), pool
 
 
@@ -105,7 +106,7 @@ def _throughput(bench: Workbench, name: str, builds: int) -> dict[str, float]:
     modules = corpus.load(bench.corpus([name])).modules
     jobs = [Job(module, Heuristic(), record=FOR_CREDIT) for module in modules]
 
-    def seconds(pool: Pool, count: int) -> float:
+    def seconds(pool: Executor, count: int) -> float:
         started = time.monotonic()
         for future in [future for _ in range(count) for future in pool.submit(jobs)]:
             if not (compiled := future.result()).ok:
@@ -115,7 +116,7 @@ def _throughput(bench: Workbench, name: str, builds: int) -> dict[str, float]:
     with (
         dask.config.set({PATIENCE_SETTING: "10m"}),
         _loopback(bench) as (started, worker, remote),
-        Pool(bench.manager, bench.toolchain, bench.cores, _COMPILE_SECONDS) as local,
+        Executor(bench.manager, bench.toolchain, bench.cores, _COMPILE_SECONDS) as local,
     ):
         daemons, turns = (psutil.Process(started.scheduler.pid), worker), []
         # The first build starts the processes. Taking turns evens out the machine's moods.

@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from compiler_opt import atomic
 from compiler_opt.benchmark import tables
 from compiler_opt.benchmark.workbench import Workbench
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.runner import Job, Record
 from compiler_opt.corpus import corpus
 from compiler_opt.corpus.build import read_build
 from compiler_opt.corpus.extract import extract
@@ -25,9 +26,8 @@ from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.policy import link_policy
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.protocol import Heuristic, Policy
+from compiler_opt.process import atomic
 from compiler_opt.process.cancellation import ProcessFailed
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Job, Record
 
 MODES = {"plain": [], "ThinLTO": ["-flto=thin"], "full LTO": ["-flto"]}
 
@@ -169,7 +169,7 @@ def _write_policies(bench: Workbench, folder: Path) -> list[float]:
     names, shares = bench.toolchain.features, []
     with (
         bench.manager.scratch_folder() as scratch,
-        Pool(bench.manager, bench.toolchain, bench.cores, math.inf) as pool,
+        Executor(bench.manager, bench.toolchain, bench.cores, math.inf) as pool,
     ):
         modules = _sample(bench, scratch).modules
 

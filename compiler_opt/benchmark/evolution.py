@@ -8,7 +8,7 @@ from typing import Any
 from compiler_opt.benchmark import tables, usage
 from compiler_opt.benchmark.training import Plan
 from compiler_opt.benchmark.workbench import Workbench
-from compiler_opt.learn.standing import HISTORY
+from compiler_opt.learn.evaluation import HISTORY
 
 
 def evolution(bench: Workbench, plan: Plan, project: str = "leveldb") -> Iterator[str]:

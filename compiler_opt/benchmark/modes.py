@@ -9,13 +9,13 @@ from typing import Any
 
 from compiler_opt.benchmark import tables
 from compiler_opt.benchmark.workbench import Workbench
+from compiler_opt.build.deployed import Deployed
+from compiler_opt.build.runner import CompilationRunner, Job
 from compiler_opt.clang.toolchain import ToolPaths, discover
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.flag_edits import FlagEdits
 from compiler_opt.corpus.sample_project import COMPILE_FLAGS
 from compiler_opt.errors import UserError
-from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.runner import CompilationRunner, Job
 
 _PROJECT = "leveldb"
 _RELEASE = ("-mllvm", "-enable-ml-inliner=release")

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from absl import flags
 
-from compiler_opt import atomic
+from compiler_opt.build.baseline import Baseline
+from compiler_opt.build.runner import Job, Record
 from compiler_opt.clang.channel import Advisor
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
@@ -18,8 +19,7 @@ from compiler_opt.cli.terminal import Terminal
 from compiler_opt.learn.settings import NetworkSettings, PpoSettings, Settings
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.protocol import columns
-from compiler_opt.rollout.baseline import Baseline
-from compiler_opt.rollout.runner import Job, Record
+from compiler_opt.process import atomic
 
 _MODULES_PER_ROUND = 100
 _BASELINE_DECAY = 0.8

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from compiler_opt import atomic
+from compiler_opt.process import atomic
 
 
 def gain_against_compiles(

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from compiler_opt import atomic
 from compiler_opt.benchmark import tables, usage
 from compiler_opt.benchmark.workbench import Workbench
 from compiler_opt.corpus.sample_project import COMPILE_FLAGS
 from compiler_opt.errors import UserError
+from compiler_opt.process import atomic
 from compiler_opt.process.cancellation import ProcessFailed, TimedOut
 
 SIZES = (300, 3_000, 30_000)

@@ -12,7 +12,7 @@ from compiler_opt.benchmark import plot, tables, usage
 from compiler_opt.benchmark.projects import CXX_NAMES, OUTSIDE_NAMES, SEVEN
 from compiler_opt.benchmark.workbench import Workbench
 from compiler_opt.errors import UserError
-from compiler_opt.learn.standing import HISTORY
+from compiler_opt.learn.evaluation import HISTORY
 
 _THRESHOLDS = (15, 25, 40)
 _SINGLE = ("leveldb", "ninja", "yaml-cpp")

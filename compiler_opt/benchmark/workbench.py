@@ -9,18 +9,18 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from compiler_opt import atomic
 from compiler_opt.benchmark.projects import PROJECTS
+from compiler_opt.build.deployed import Deployed
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.runner import Job
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus import corpus
 from compiler_opt.corpus.description import FILE_NAME
 from compiler_opt.corpus.flag_edits import FlagEdits
 from compiler_opt.errors import UserError
 from compiler_opt.link import link
+from compiler_opt.process import atomic
 from compiler_opt.process.cancellation import CancellationManager
-from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Job
 
 _COMPILE_SECONDS = 600
 
@@ -102,7 +102,7 @@ class Workbench:
         deployed = Deployed.load(policy, self.toolchain.features) if policy else None
         corpora = {name: corpus.load(self.corpus([name]), FlagEdits(flags)) for name in names}
         sizes = {}
-        with Pool(self.manager, self.toolchain, self.cores, _COMPILE_SECONDS) as pool:
+        with Executor(self.manager, self.toolchain, self.cores, _COMPILE_SECONDS) as pool:
             started = {
                 name: pool.submit(
                     [deployed.job(m) if deployed else Job(m, None) for m in data.modules]

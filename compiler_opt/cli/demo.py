@@ -9,6 +9,7 @@ from pathlib import Path
 from absl import flags
 
 from compiler_opt import ownership
+from compiler_opt.build.progress import Budget
 from compiler_opt.clang import toolchain
 from compiler_opt.cli import hands_off, session, shrink
 from compiler_opt.cli.command import Command
@@ -20,7 +21,6 @@ from compiler_opt.link import sizes
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 from compiler_opt.report import outputs as reporting
 from compiler_opt.report.build_lines import cmake_options
-from compiler_opt.rollout.watch import Budget
 from compiler_opt.tune import outputs as tuning
 
 _SHRINK_SECONDS = 150

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from absl import flags
 
+from compiler_opt.build.deployed import Deployed
 from compiler_opt.clang import toolchain, tools
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
@@ -15,7 +16,6 @@ from compiler_opt.corpus import corpus
 from compiler_opt.errors import UserError
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.process.cancellation import CancellationManager
-from compiler_opt.rollout.deployed import Deployed
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -80,6 +80,6 @@ def _policy_problems(folder: Path, features: Sequence[str]) -> Iterator[tuple[st
         problem = str(error)
     yield "channel", problem
     yield "development mode", problem
-    from compiler_opt.learn import saved_model
+    from compiler_opt.export import saved_model
 
     yield "release mode", "; ".join(saved_model.contract_violations(folder, features))

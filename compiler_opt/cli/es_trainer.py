@@ -6,15 +6,15 @@ from typing import Any
 
 from absl import flags
 
-from compiler_opt import atomic
+from compiler_opt.build.baseline import Baseline
+from compiler_opt.build.progress import Budget
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.summary import print_standing
 from compiler_opt.cli.terminal import Terminal
 from compiler_opt.learn import outputs
 from compiler_opt.policy import directory
-from compiler_opt.rollout.baseline import Baseline
-from compiler_opt.rollout.watch import Budget
+from compiler_opt.process import atomic
 
 # Evolution needs more builds than PPO, so it takes the sample that PPO would in less time.
 _SAMPLE_SHARE = 0.5

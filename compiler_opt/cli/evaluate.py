@@ -6,13 +6,13 @@ from typing import Any
 
 from absl import flags
 
-from compiler_opt import atomic
+from compiler_opt.build.deployed import Deployed
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
+from compiler_opt.process import atomic
 from compiler_opt.report import memory
 from compiler_opt.report.evaluate import Background, evaluate
-from compiler_opt.rollout.deployed import Deployed
 
 _PROGRAMS = 50
 _EXAMPLES = 5

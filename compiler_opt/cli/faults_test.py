@@ -10,8 +10,8 @@ import time
 import psutil
 import pytest
 
-from compiler_opt import atomic
 from compiler_opt.policy import directory
+from compiler_opt.process import atomic
 from compiler_opt.testing import commands, copies, disks
 from compiler_opt.testing.processes import ended, eventually, mentioning
 

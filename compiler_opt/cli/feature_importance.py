@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
-from compiler_opt import atomic
 from compiler_opt.clang.channel import DEFAULT
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
@@ -14,6 +13,7 @@ from compiler_opt.cli.terminal import Terminal
 from compiler_opt.errors import UserError
 from compiler_opt.policy import directory
 from compiler_opt.policy.exceptions import Exceptions
+from compiler_opt.process import atomic
 from compiler_opt.report import importance_plot, outputs
 from compiler_opt.report.importance import Importance, explain
 
@@ -60,7 +60,7 @@ def _run(options: flags.FlagValues) -> None:
         if Exceptions.read(folder) != Exceptions():
             terminal.warn(f"{folder} is tuned. This explains its model, without the exceptions.")
         terminal.stage("Reading the trace")
-        from compiler_opt.learn import trace
+        from compiler_opt.export import trace
 
         recorded = trace.read(options.data_path)
         names, features = recorded.names, recorded.features

@@ -10,16 +10,16 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from absl import flags
 
-from compiler_opt import atomic
+from compiler_opt.build.deployed import Deployed
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.runner import Compiled, Job, Record
 from compiler_opt.clang.channel import DECISION, DEFAULT
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import UserError
-from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Compiled, Job, Record
+from compiler_opt.process import atomic
 
 # Upstream keys examples by function for other problems; for inlining there is one key.
 _KEY = "default"
@@ -61,7 +61,7 @@ def _choose(modules: list[Module], options: flags.FlagValues) -> list[Module]:
 
 
 def _sized(
-    pool: Pool, results: Iterator[Compiled], wanted: bool = True
+    pool: Executor, results: Iterator[Compiled], wanted: bool = True
 ) -> Iterator[tuple[Compiled, int]]:
     """Each result with the bytes of its text, if wanted. Many objects share a call of llvm-size."""
     while batch := list(itertools.islice(results, _OBJECTS_PER_CALL if wanted else 1)):
@@ -71,7 +71,7 @@ def _sized(
 
 
 def _columns(compiled: Compiled, names: Sequence[str], reward: float) -> dict[str, np.ndarray]:
-    from compiler_opt.learn.trace import REWARD
+    from compiler_opt.export.trace import REWARD
 
     decisions = compiled.decisions
     features = dict(zip(names, decisions.features.T, strict=True))
@@ -98,7 +98,7 @@ def _run(options: flags.FlagValues) -> None:
             stream = stack.enter_context(partial.open("w", errors="surrogateescape"))
             table = csv.writer(stream, lineterminator="\n")
         if options.output_path:
-            from compiler_opt.learn import trace
+            from compiler_opt.export import trace
 
             append = stack.enter_context(trace.writer(options.output_path))
 

@@ -3,13 +3,13 @@
 import numpy as np
 from absl import flags
 
-from compiler_opt import atomic
 from compiler_opt.clang.channel import DEFAULT
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
 from compiler_opt.errors import UserError
 from compiler_opt.policy import vocabulary
+from compiler_opt.process import atomic
 
 
 def main() -> None:
@@ -34,7 +34,7 @@ def _run(options: flags.FlagValues) -> None:
 
 
 def _write(options: flags.FlagValues) -> None:
-    from compiler_opt.learn import trace
+    from compiler_opt.export import trace
 
     data = trace.read([options.input])
     total = len(data.decisions)

@@ -3,12 +3,12 @@
 import subprocess
 from pathlib import Path
 
+from compiler_opt.build.runner import CompilationRunner, Job, Record
 from compiler_opt.clang.toolchain import ToolPaths, discover
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.flag_edits import FlagEdits
 from compiler_opt.policy import directory
 from compiler_opt.policy.protocol import Heuristic
-from compiler_opt.rollout.runner import CompilationRunner, Job, Record
 from compiler_opt.testing import commands
 
 BUILD_CLANG = Path(__file__).parents[2] / "buildbot/build_clang.sh"

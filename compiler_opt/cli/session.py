@@ -11,6 +11,9 @@ from typing import Any
 
 from absl import flags
 
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.progress import Budget
+from compiler_opt.build.runner import Debugging
 from compiler_opt.clang import toolchain
 from compiler_opt.cli import STARTED, configuration
 from compiler_opt.cli.command import Command
@@ -18,9 +21,6 @@ from compiler_opt.cli.terminal import Terminal
 from compiler_opt.corpus import corpus, maker
 from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Debugging
-from compiler_opt.rollout.watch import Budget
 
 DEFAULT_BUDGET_SECONDS = 600
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
@@ -127,15 +127,15 @@ def _pool(
     manager: CancellationManager,
     found: toolchain.Toolchain,
     terminal: Terminal,
-) -> Pool:
+) -> Executor:
     timeout = options.compilation_timeout
     debugging = Debugging(not options.quiet, options.explicit_temps_dir)
     if options.scheduler is None:
-        return Pool(manager, found, options.num_workers, timeout, debugging)
+        return Executor(manager, found, options.num_workers, timeout, debugging)
     # Importing Dask takes a third of a second.
-    from compiler_opt.rollout.cluster import ClusterPool
+    from compiler_opt.build.cluster import ClusterExecutor
 
-    return ClusterPool(manager, found, options.scheduler, timeout, debugging, terminal.say)
+    return ClusterExecutor(manager, found, options.scheduler, timeout, debugging, terminal.say)
 
 
 @contextlib.contextmanager
@@ -144,7 +144,7 @@ def compiling(
     chosen: configuration.Configuration,
     data_path: Path,
     terminal: Terminal,
-) -> Iterator[tuple[Pool, corpus.Corpus]]:
+) -> Iterator[tuple[Executor, corpus.Corpus]]:
     """Checks the corpus and clang, then starts the workers."""
     data = corpus.load(data_path, chosen.edits)
     for warning in data.warnings():

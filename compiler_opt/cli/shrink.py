@@ -11,7 +11,9 @@ from typing import Any
 
 from absl import flags
 
-from compiler_opt import atomic
+from compiler_opt.build import lto_build
+from compiler_opt.build.deployed import Deployed
+from compiler_opt.build.progress import Budget
 from compiler_opt.cli import hands_off, session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.configuration import Configuration
@@ -24,12 +26,10 @@ from compiler_opt.corpus.extract import Settings, extract
 from compiler_opt.corpus.module_names import module_names
 from compiler_opt.corpus.outcome import Outcome, summarize, tally
 from compiler_opt.policy import link_policy
+from compiler_opt.process import atomic
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.report.evaluate import Background, evaluate
 from compiler_opt.report.outputs import check_replaceable
-from compiler_opt.rollout import lto_build
-from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.watch import Budget
 from compiler_opt.tune import outputs, plan
 from compiler_opt.tune.shrink import shrink
 from compiler_opt.tune.stage import Stage

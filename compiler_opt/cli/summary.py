@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from compiler_opt.cli.evaluate import change
-from compiler_opt.learn.standing import KEPT, Standing
+from compiler_opt.learn.evaluation import KEPT, Evaluation
 
 
-def print_standing(standing: Standing, folder: Path) -> None:
+def print_standing(standing: Evaluation, folder: Path) -> None:
     subject = "Linked size of the sampled modules" if standing.sampled else "Linked size"
     print(f"{subject} with the heuristic -> with the policy:")
     for program in standing.programs:

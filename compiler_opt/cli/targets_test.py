@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from compiler_opt.build.deployed import Deployed
 from compiler_opt.clang import tools
 from compiler_opt.corpus.corpus import load
 from compiler_opt.link import sizes
 from compiler_opt.policy.exceptions import FILE_NAME, Exceptions
 from compiler_opt.report.evaluate import evaluate
-from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.testing import manual, projects
 from compiler_opt.testing.commands import IMPATIENT, Silent
 

@@ -11,8 +11,8 @@ from typing import TextIO
 import rich.console
 import rich.progress
 
-from compiler_opt.rollout.runner import Compiled
-from compiler_opt.rollout.watch import Budget
+from compiler_opt.build.progress import Budget
+from compiler_opt.build.runner import Compiled
 
 _FAILURES_IN_FULL = 10
 _FAILURES_NAMED = 200

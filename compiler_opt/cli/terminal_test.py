@@ -4,7 +4,7 @@ import sys
 SCRIPT = """
 import sys
 from compiler_opt.cli.terminal import Terminal
-from compiler_opt.learn.backend import quietly
+from compiler_opt.export.tf_import import quietly
 
 with Terminal("test") as terminal, quietly():
     print("a library's noise", file=sys.stderr)

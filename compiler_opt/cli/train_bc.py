@@ -3,13 +3,13 @@
 import numpy as np
 from absl import flags
 
-from compiler_opt import atomic
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
 from compiler_opt.errors import UserError
 from compiler_opt.learn import outputs
-from compiler_opt.learn.standing import HISTORY
+from compiler_opt.learn.evaluation import HISTORY
+from compiler_opt.process import atomic
 
 _READING_SHARE = 0.3
 
@@ -32,9 +32,10 @@ def _run(options: flags.FlagValues) -> None:
             raise UserError(f"{options.root_dir} is from another trainer. Choose a new --root_dir.")
         terminal.count_down(budget)
         terminal.stage("Reading the trace")
-        from compiler_opt.learn import cloning, export, trace
+        from compiler_opt.export import trace
+        from compiler_opt.export.tensorboard import Curves
+        from compiler_opt.learn import cloning, export
         from compiler_opt.learn.agents import Agents
-        from compiler_opt.learn.curves import Curves
 
         folder = options.root_dir / "saved_policy"
         data = trace.read(options.data_path, _READING_SHARE * budget.remaining())

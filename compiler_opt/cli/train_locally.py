@@ -2,13 +2,13 @@
 
 from absl import flags
 
-from compiler_opt import atomic
+from compiler_opt.build.baseline import Baseline
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.summary import print_standing
 from compiler_opt.cli.terminal import Terminal
 from compiler_opt.learn import outputs
-from compiler_opt.rollout.baseline import Baseline
+from compiler_opt.process import atomic
 
 
 def main() -> None:

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from absl import flags
 
-from compiler_opt import atomic
 from compiler_opt.cli import hands_off, session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.evaluate import change, print_left_alone
 from compiler_opt.cli.terminal import Terminal
 from compiler_opt.policy import link_policy
 from compiler_opt.policy.exceptions import Exceptions
+from compiler_opt.process import atomic
 from compiler_opt.tune import outputs, plan
 from compiler_opt.tune.stage import Stage
 from compiler_opt.tune.tuner import Tuned, Tuner

@@ -3,10 +3,10 @@
 import dataclasses
 from pathlib import Path
 
-from compiler_opt import atomic
 from compiler_opt.corpus import limits, own_files
 from compiler_opt.corpus.description import FILE_NAME, Description
 from compiler_opt.errors import UserError
+from compiler_opt.process import atomic
 
 
 def combine(root: Path) -> dict[str, int]:

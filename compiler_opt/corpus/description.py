@@ -4,9 +4,9 @@ import dataclasses
 import json
 from pathlib import Path, PurePosixPath
 
-from compiler_opt import atomic
 from compiler_opt.corpus import limits
 from compiler_opt.errors import UserError
+from compiler_opt.process import atomic
 
 FILE_NAME = "corpus_description.json"
 

@@ -8,10 +8,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from compiler_opt import atomic
 from compiler_opt.corpus import own_files
 from compiler_opt.errors import UserError
 from compiler_opt.link.recipe import Archive, Argument, Library, Object, Partial, Recipe, Stored
+from compiler_opt.process import atomic
 
 FILE_NAME = "links.json"
 _VERSION = 1

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt import atomic
 from compiler_opt.clang import tools
+from compiler_opt.process import atomic
 from compiler_opt.process.cancellation import CancellationManager
 
 COMPILE_FLAGS = "-Oz -fPIC -ffunction-sections -fdata-sections"

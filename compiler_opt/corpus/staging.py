@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from compiler_opt import atomic
 from compiler_opt.corpus import description, link_plan, own_files
 from compiler_opt.corpus.outcome import Result, summarize
 from compiler_opt.errors import UserError
 from compiler_opt.link.bitcode_inputs import is_bitcode
+from compiler_opt.process import atomic
 
 STAGING_FOLDER = ".incoming"
 # Tells a staging folder that a power cut left from a folder of the user's.

@@ -2,11 +2,11 @@ import shutil
 
 import pytest
 
+from compiler_opt.build.deployed import Deployed
+from compiler_opt.build.runner import CompilationRunner, Record
 from compiler_opt.clang.toolchain import ToolPaths, discover
 from compiler_opt.corpus.corpus import load
 from compiler_opt.policy import answers, sites
-from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.runner import CompilationRunner, Record
 from compiler_opt.testing import commands, projects
 
 FLAGS = " ".join(projects.FLAGS)
@@ -30,7 +30,7 @@ def test_objects_are_those_of_the_runner(project, manager, tmp_path, clang):
     untuned = compare()
     keys = sites.keys(toolchain.features, untuned[1].decisions.features).tolist()
     project.tune(
-        sites={**{row[sites.Grain.CALLEE]: True for row in keys[:6]}, keys[0][-1]: False},
+        sites={**{row[sites.KeyLevel.CALLEE]: True for row in keys[:6]}, keys[0][-1]: False},
         heuristic_modules={"m0.cc.o": "m0.cc"},
     )
     assert all(new.object != old.object for new, old in zip(compare(), untuned, strict=True))

@@ -9,11 +9,11 @@ import tempfile
 import numpy as np
 import pytest
 
+from compiler_opt.build.deployed import Deployed
+from compiler_opt.build.runner import Record
 from compiler_opt.clang.channel import Channel
 from compiler_opt.policy import answers, sites
 from compiler_opt.policy.exceptions import FILE_NAME, Exceptions
-from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.runner import Record
 from compiler_opt.testing import projects
 
 
@@ -63,7 +63,7 @@ class Project:
             with subprocess.Popen(command, cwd=self.folder, pass_fds=line.clang_ends):
                 line.serve(lambda _: lambda _: False)
         features = np.frombuffer(b"".join(line.observations), np.int64).reshape(-1, len(line.names))
-        keys = sites.keys(line.names, features)[:, sites.Grain.CALLEE].tolist()
+        keys = sites.keys(line.names, features)[:, sites.KeyLevel.CALLEE].tolist()
         self.tune(sites=dict.fromkeys(keys, False), **fields)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from compiler_opt.learn.backend import quietly, tf
+from compiler_opt.export.tf_import import quietly, tf
 from compiler_opt.learn.settings import PpoSettings, Settings
 from compiler_opt.policy.network import Network
 

@@ -8,24 +8,24 @@ from typing import Any
 
 import numpy as np
 
+from compiler_opt.build.build import PER_MODULE, Build
+from compiler_opt.build.credit_workers import Filed, Packed
+from compiler_opt.build.deployed import Deployed
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.progress import Progress
+from compiler_opt.build.runner import Compiled, Job
 from compiler_opt.corpus.corpus import Program
 from compiler_opt.learn import labels, lesson
+from compiler_opt.learn.evaluation import ProgramResult
 from compiler_opt.learn.labels import Labels
 from compiler_opt.learn.settings import TrainingSettings
-from compiler_opt.learn.standing import ProgramResult
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.protocol import Heuristic, Policy
-from compiler_opt.policy.sites import Grain
+from compiler_opt.policy.sites import KeyLevel
 from compiler_opt.process.cancellation import ProcessFailed
-from compiler_opt.rollout import trial
-from compiler_opt.rollout.analysts import Filed, Packed
-from compiler_opt.rollout.build import PER_MODULE, Build
-from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.explore import Experience
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Compiled, Job
-from compiler_opt.rollout.trial import FOR_CREDIT, Trial
-from compiler_opt.rollout.watch import Observer
+from compiler_opt.search import trial
+from compiler_opt.search.inlining import ChangeStats
+from compiler_opt.search.trial import FOR_CREDIT, Trial
 
 _MIN_MODULES_TO_HOLD_OUT = 10
 _SITE_SAMPLE = 20_000
@@ -55,11 +55,11 @@ class Course:
     def __init__(
         self,
         program: Program,
-        pool: Pool,
+        pool: Executor,
         baseline: Sequence[Compiled],
         settings: TrainingSettings,
         rng: np.random.Generator,
-        observer: Observer,
+        observer: Progress,
     ) -> None:
         self.name = program.name
         self._program = program
@@ -74,7 +74,7 @@ class Course:
         self.labels = Labels.empty(len(pool.toolchain.features))
         # The labels that arrived since the network last learned.
         self.fresh = self.labels
-        self.experience = Experience()
+        self.experience = ChangeStats()
         self.trials_since_measure = 0
         # The share of the program that recent trials found to save.
         self.recent_yield = 0.01
@@ -138,7 +138,7 @@ class Course:
 
     def distinct_sites(self) -> tuple[np.ndarray, float]:
         """The features of a sample of distinct sites, and how many sites each one stands for."""
-        rows = np.unique(self._base.keys[:, Grain.EXACT], return_index=True)[1]
+        rows = np.unique(self._base.keys[:, KeyLevel.EXACT], return_index=True)[1]
         sample = self._rng.permutation(rows)[:_SITE_SAMPLE]
         return self._base.features(sample), len(rows) / max(len(sample), 1)
 

@@ -9,19 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from compiler_opt.build.baseline import Baseline
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.progress import Budget, Progress
+from compiler_opt.build.runner import Compiled, Record
 from compiler_opt.corpus.corpus import Program
-from compiler_opt.learn import champion, cloning, estimator, export, subspace, warm_start
+from compiler_opt.export.tensorboard import Curves
+from compiler_opt.learn import best_policy, cloning, es_gradient, export, subspace, warm_start
 from compiler_opt.learn.checkpoint import Checkpoint
-from compiler_opt.learn.curves import Curves
+from compiler_opt.learn.evaluation import Evaluation, ProgramResult
 from compiler_opt.learn.rebuild import Rebuild
 from compiler_opt.learn.search_state import SearchState
 from compiler_opt.learn.settings import Settings
-from compiler_opt.learn.standing import ProgramResult, Standing
 from compiler_opt.policy.network import Network
-from compiler_opt.rollout.baseline import Baseline
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Compiled, Record
-from compiler_opt.rollout.watch import Budget, Observer
 
 _SITE_SAMPLE = 40_000
 # Perturbations whose flips are counted to scale the noise.
@@ -62,12 +62,12 @@ class _Pair(NamedTuple):
 class Evolver:
     def __init__(
         self,
-        pool: Pool,
+        pool: Executor,
         root: Path,
         settings: Settings,
         seed: int,
         budget: Budget,
-        observer: Observer,
+        observer: Progress,
     ) -> None:
         self._pool = pool
         self._names = pool.toolchain.features
@@ -76,7 +76,7 @@ class Evolver:
         self._seed = seed
         self._budget = budget
         self._observer = observer
-        self._champion = champion.Champion(root, self._names, self._features, observer)
+        self._champion = best_policy.BestPolicy(root, self._names, self._features, observer)
         self._saved = Checkpoint.read(root, self._names)
         self._round = self._saved.round if self._saved else 0
         # What the latest builds are of, and whether the last attempt at one failed.
@@ -84,7 +84,7 @@ class Evolver:
         self._broken = False
         self._link_seconds = 0.0
 
-    def run(self, baseline: Baseline) -> Standing:
+    def run(self, baseline: Baseline) -> Evaluation:
         """Trains until the steps or the time run out."""
         steps = self._settings.evolution.steps
         with Curves(self._root) as self._curves:
@@ -129,7 +129,7 @@ class Evolver:
                 first = clone(first)
             self._saved = Checkpoint(0, first, first)
         warm = settings.training.warmstart_policy_dir
-        origin = champion.WARM_START if warm else champion.CLONE
+        origin = best_policy.WARM_START if warm else best_policy.CLONE
         self._observer.stage("Training")
         self._champion.open(
             baseline, self._saved.anchor, origin, self._measure, lambda: clone(heuristic)
@@ -158,14 +158,14 @@ class Evolver:
         sites = subspace.distinct(space.start, self._names, self._sites(rng)[0])
         shifts = rng.normal(size=(_PROBES, space.dimensions)) @ space.effects(self._names, sites).T
         margins = state.network.margins(self._names, sites)
-        scale = estimator.noise_scale(margins, shifts, settings.flip_share)
+        scale = es_gradient.noise_scale(margins, shifts, settings.flip_share)
 
         noise, differences = self._compare_pairs(state, scale, rng)
         scalars = {"evolution/noise": scale, "evolution/pairs": np.count_nonzero(differences)}
         self._curves.add(self._round + 1, {**scalars, "work/compiles": self._pool.finished})
         if len(differences) < _QUORUM * settings.pairs:
             return state
-        gradient = estimator.antithetic_gradient(
+        gradient = es_gradient.antithetic_gradient(
             noise, differences, settings.normalize_rewards, settings.top_pairs
         )
         return state.stepped(gradient, scale, settings)
@@ -241,7 +241,7 @@ class Evolver:
             for subject, rebuild in zip(self._subjects, rebuilds, strict=True):
                 subject.compiles = rebuild.compiles
         origin = self._champion.origin_of(network)
-        standing = Standing(
+        standing = Evaluation(
             tuple(results), self._budget.elapsed(), self._pool.finished, origin, self._sampled
         )
         scalars = {f"gain/{result.name}": 100 * result.gain for result in results}

@@ -3,8 +3,11 @@ import json
 import numpy as np
 import pytest
 
+from compiler_opt.build.baseline import Baseline
+from compiler_opt.build.progress import Budget
 from compiler_opt.corpus.corpus import load
 from compiler_opt.learn.checkpoint import Checkpoint
+from compiler_opt.learn.evaluation import HISTORY
 from compiler_opt.learn.evolver import Evolver
 from compiler_opt.learn.search_state import SearchState
 from compiler_opt.learn.settings import (
@@ -13,10 +16,7 @@ from compiler_opt.learn.settings import (
     Settings,
     TrainingSettings,
 )
-from compiler_opt.learn.standing import HISTORY
 from compiler_opt.learn.trainer_test import measured, train
-from compiler_opt.rollout.baseline import Baseline
-from compiler_opt.rollout.watch import Budget
 from compiler_opt.testing import projects
 from compiler_opt.testing.commands import Silent
 

@@ -6,15 +6,16 @@ from pathlib import Path
 import numpy as np
 from tflite_runtime.interpreter import Interpreter
 
-from compiler_opt import atomic
 from compiler_opt.clang.channel import DECISION
 from compiler_opt.errors import UserError, as_os_error
-from compiler_opt.learn import agents, saved_model
-from compiler_opt.learn.backend import quietly, tf
+from compiler_opt.export import saved_model
+from compiler_opt.export.tf_import import quietly, tf
+from compiler_opt.learn import agents
 from compiler_opt.policy import answers, directory, scope
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.scope import Scope
 from compiler_opt.policy.tflite import TflitePolicy
+from compiler_opt.process import atomic
 
 # What a time budget must leave for one export.
 SECONDS = 2.0

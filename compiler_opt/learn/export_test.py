@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from compiler_opt.errors import UserError
-from compiler_opt.learn import cloning, export, saved_model
-from compiler_opt.learn.backend import tf
+from compiler_opt.export import saved_model
+from compiler_opt.export.tf_import import tf
+from compiler_opt.learn import cloning, export
 from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.policy import directory
 from compiler_opt.testing.policies import eager

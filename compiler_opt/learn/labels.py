@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from compiler_opt.policy.sites import Grain
-from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.trial import Finding
+from compiler_opt.build.build import Build
+from compiler_opt.policy.sites import KeyLevel
+from compiler_opt.search.trial import CalleeCredit
 
 _MAX_SITES_PER_FINDING = 12
 
@@ -61,7 +61,9 @@ class Labels:
         return cls(*(arrays[prefix + field.name] for field in dataclasses.fields(cls)))
 
 
-def from_findings(before: Build, after: Build, findings: Sequence[Finding], cap: float) -> Labels:
+def from_findings(
+    before: Build, after: Build, findings: Sequence[CalleeCredit], cap: float
+) -> Labels:
     """Labels the sites of whichever build won, with the answers that it gave.
 
     The two builds see different features: `callee_users` falls as a callee's sites are inlined.
@@ -80,12 +82,12 @@ def from_findings(before: Build, after: Build, findings: Sequence[Finding], cap:
         if weight <= 0:
             continue
         rows, won = finding.rows, saved > 0
-        keys = after.keys[rows, Grain.SITE]
+        keys = after.keys[rows, KeyLevel.SITE]
         if not won:
             pairs = np.unique(new_pairs[rows]) + (not finding.inline)
             spans = np.searchsorted(old_pairs, [pairs, pairs + 1]).T
             rows = np.concatenate([order[start:end] for start, end in spans])
-            rows = rows[(before.keys[rows, Grain.SITE, None] == np.unique(keys)).any(axis=1)]
+            rows = rows[(before.keys[rows, KeyLevel.SITE, None] == np.unique(keys)).any(axis=1)]
         if len(rows):
             rows = rows[:: -(-len(rows) // _MAX_SITES_PER_FINDING)]
             identity = int(np.unique(keys).sum()) ^ finding.callee

@@ -2,12 +2,12 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from compiler_opt.build.baseline import Baseline
+from compiler_opt.build.build import Build
+from compiler_opt.build.deployed import Deployed
 from compiler_opt.learn.labels import Labels, from_findings
-from compiler_opt.rollout.baseline import Baseline
-from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.explore import Experience, Explorer
-from compiler_opt.rollout.trial import Trial
+from compiler_opt.search.inlining import ChangeStats, Explorer
+from compiler_opt.search.trial import Trial
 from compiler_opt.testing.commands import Silent
 from compiler_opt.testing.policies import eager
 
@@ -16,7 +16,7 @@ def test_labels_are_the_answers_of_the_smaller_build(pool, corpus):
     [(program, compiles)] = Baseline(pool, corpus, None, Silent()).programs
     # Without the module of `main`, whose one callee is exported and so stays.
     base = Build.link(pool, compiles[1:], [program])
-    explorer, rng = Explorer(base, Experience()), np.random.default_rng(0)
+    explorer, rng = Explorer(base, ChangeStats()), np.random.default_rng(0)
     trials = [Trial(pool, base, Deployed(), explorer.plan(rng)) for _ in range(4)]
     found = Labels.join([from_findings(base, *trial.finish(), cap=1000) for trial in trials])
     assert found.inline.any() and not found.inline.all()

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from compiler_opt.build.build import Build
+from compiler_opt.build.credit_workers import Filed, Packed
+from compiler_opt.build.linker import Linker
+from compiler_opt.build.runner import Compiled
 from compiler_opt.learn import labels
 from compiler_opt.learn.labels import Labels
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.protocol import Policy
-from compiler_opt.rollout import trial
-from compiler_opt.rollout.analysts import Filed, Packed
-from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.explore import Experience, Explorer, Flip
-from compiler_opt.rollout.linker import Linker
-from compiler_opt.rollout.runner import Compiled
+from compiler_opt.search import trial
+from compiler_opt.search.inlining import ChangeStats, Explorer, Flip
 
 
 class Plan(NamedTuple):
@@ -34,7 +34,7 @@ class Planner(Explorer):
     """One of `shares` that plan at the same time. Each starts with candidates of its own."""
 
     def __init__(
-        self, base: Build, policy: Policy, experience: Experience, share: int = 0, shares: int = 1
+        self, base: Build, policy: Policy, experience: ChangeStats, share: int = 0, shares: int = 1
     ) -> None:
         margins = None
         if isinstance(policy, Network):
@@ -52,7 +52,7 @@ def plan(
     _: Linker,
     base: Filed[Build],
     policy: Policy,
-    past: Packed[Experience],
+    past: Packed[ChangeStats],
     share: tuple[int, int],
     count: int,
     rng: np.random.Generator,
@@ -70,7 +70,7 @@ def plan(
 class Lesson:
     labels: Labels
     # Of this trial alone.
-    experience: Experience
+    experience: ChangeStats
     # By the flips that paid.
     bytes_saved: float
 
@@ -82,7 +82,7 @@ def draw(
     results: Mapping[int, Compiled],
     credit_cap: float,
 ) -> Lesson:
-    flips, experience = packed.unpack(), Experience()
+    flips, experience = packed.unpack(), ChangeStats()
     build, findings = trial.conclude(linker, base.value, {}, results)
     savings = [credit.saved for credit in trial.credits(base.value, flips, build, findings)]
     for flip, saved in zip(flips, savings, strict=True):

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from compiler_opt import ownership
 from compiler_opt.errors import UserError
-from compiler_opt.learn import evidence
-from compiler_opt.learn.standing import HISTORY
+from compiler_opt.learn import coverage
+from compiler_opt.learn.evaluation import HISTORY
 from compiler_opt.policy import directory, files
 
 CHECKPOINT = "checkpoint.npz"
@@ -19,5 +19,5 @@ def check_replaceable(root: Path) -> None:
     ownership.check_folder(policy, lambda _: (policy / directory.NETWORK).exists())
     ownership.check_file(root / HISTORY, ownership.json_with("version", "best", "candidates"))
     is_evidence = ownership.json_with("version", "modules", "share")
-    ownership.check_file(root / evidence.FILE_NAME, is_evidence)
+    ownership.check_file(root / coverage.FILE_NAME, is_evidence)
     ownership.check_file(root / CHECKPOINT, ownership.archive_with("round", "features"))

@@ -4,11 +4,11 @@ import concurrent.futures
 import math
 from collections.abc import Sequence
 
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.runner import Compiled, Job, Record
 from compiler_opt.corpus.corpus import Program
 from compiler_opt.policy.network import Network
 from compiler_opt.process.cancellation import ProcessFailed
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Compiled, Job, Record
 
 # A network that makes a compile this much slower, or its questions this many more, has blown it up.
 _GROWTH = 10
@@ -20,7 +20,7 @@ class Rebuild:
     """It compiles from its creation on. `base` must hold the features of its decisions."""
 
     def __init__(
-        self, pool: Pool, base: Sequence[Compiled], network: Network, record: Record
+        self, pool: Executor, base: Sequence[Compiled], network: Network, record: Record
     ) -> None:
         self._pool = pool
         self.compiles = list(base)

@@ -5,9 +5,9 @@ import functools
 
 import numpy as np
 
-from compiler_opt.learn import ascent
-from compiler_opt.learn.ascent import Moments
+from compiler_opt.learn import optimizers
 from compiler_opt.learn.checkpoint import Checkpoint
+from compiler_opt.learn.optimizers import Moments
 from compiler_opt.learn.settings import EvolutionSettings
 from compiler_opt.learn.subspace import Subspace
 from compiler_opt.policy.network import Network
@@ -39,10 +39,10 @@ class SearchState:
             return self
         if settings.optimizer == "adam":
             moments = self.moments.updated(gradient, settings.beta1, settings.beta2)
-            direction = ascent.adam(moments, settings.beta1, settings.beta2)
+            direction = optimizers.adam(moments, settings.beta1, settings.beta2)
         else:
             moments = self.moments.updated(gradient, settings.momentum, settings.beta2)
-            direction = ascent.momentum(moments)
+            direction = optimizers.momentum(moments)
         position = self.position + settings.step_size * scale * direction
         return SearchState(self.space, position, moments)
 

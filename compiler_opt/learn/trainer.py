@@ -9,18 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
-from compiler_opt.learn import champion, cloning, export, update, warm_start
+from compiler_opt.build.baseline import Baseline
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.progress import Budget, Progress
+from compiler_opt.export.tensorboard import Curves
+from compiler_opt.learn import best_policy, cloning, export, update, warm_start
 from compiler_opt.learn.agents import Agents
 from compiler_opt.learn.checkpoint import Checkpoint
 from compiler_opt.learn.course import Course
-from compiler_opt.learn.curves import Curves
+from compiler_opt.learn.evaluation import Evaluation
 from compiler_opt.learn.schedule import Schedule, Turn
 from compiler_opt.learn.settings import Settings
-from compiler_opt.learn.standing import Standing
 from compiler_opt.policy.network import Network
-from compiler_opt.rollout.baseline import Baseline
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.watch import Budget, Observer
 
 _MAX_THREADS = 8
 # More programs than this share their room for labels.
@@ -32,12 +32,12 @@ _SAFETY = 1.1
 class Trainer:
     def __init__(
         self,
-        pool: Pool,
+        pool: Executor,
         root: Path,
         settings: Settings,
         seed: int,
         budget: Budget,
-        observer: Observer,
+        observer: Progress,
     ) -> None:
         self._pool = pool
         self._names = pool.toolchain.features
@@ -53,7 +53,7 @@ class Trainer:
         self.courses: list[Course] = []
 
     @property
-    def candidates(self) -> list[Standing]:
+    def candidates(self) -> list[Evaluation]:
         return self._champion.candidates
 
     @property
@@ -62,12 +62,12 @@ class Trainer:
         return self._state.round
 
     @property
-    def best(self) -> Standing:
+    def best(self) -> Evaluation:
         return self._champion.best
 
     def run(
         self, baseline: Baseline, stop: Callable[["Trainer"], bool] = lambda _: False
-    ) -> Standing:
+    ) -> Evaluation:
         """Trains until the rounds or the time run out, or `stop` says so.
 
         `stop` is asked once there is a `best`. If there never is, this raises `NoWorkingPolicy`.
@@ -96,7 +96,9 @@ class Trainer:
     def _start(self, baseline: Baseline) -> None:
         """Ends with a measured policy in `saved_policy`, if one builds the programs."""
         saved = Checkpoint.read(self._root, self._names)
-        self._champion = champion.Champion(self._root, self._names, self._features, self._observer)
+        self._champion = best_policy.BestPolicy(
+            self._root, self._names, self._features, self._observer
+        )
         self._sampled = baseline.sampled
         self._rng = np.random.default_rng([self._seed, saved.round if saved else 0])
         self._compiles_learned_from = len(baseline.corpus.modules)
@@ -124,7 +126,7 @@ class Trainer:
         self._champion.open(
             baseline,
             self._state.anchor,
-            champion.WARM_START if warm else champion.CLONE,
+            best_policy.WARM_START if warm else best_policy.CLONE,
             self._measure,
             lambda: self._cloned(answers).network(),
         )
@@ -170,7 +172,7 @@ class Trainer:
         list(self._threads.map(lambda turn: turn.course.collect(turn.late), turns))
 
     def _consider(self, network: Network) -> None:
-        standing = Standing(
+        standing = Evaluation(
             tuple(course.result() for course in self.courses),
             self._budget.elapsed(),
             self._compiles_learned_from,

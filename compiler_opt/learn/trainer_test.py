@@ -2,15 +2,15 @@ import dataclasses
 
 import pytest
 
+from compiler_opt.build.baseline import Baseline
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.progress import Budget
+from compiler_opt.build.runner import Job
 from compiler_opt.corpus.corpus import load
 from compiler_opt.errors import UserError
 from compiler_opt.learn.settings import CloningSettings, PpoSettings, Settings, TrainingSettings
 from compiler_opt.learn.trainer import Trainer
 from compiler_opt.policy import directory
-from compiler_opt.rollout.baseline import Baseline
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Job
-from compiler_opt.rollout.watch import Budget
 from compiler_opt.testing import projects
 from compiler_opt.testing.commands import Silent
 
@@ -98,7 +98,7 @@ def test_the_gain_carries_over_to_held_out_modules(pool, tmp_path):
 
 
 def test_large_rounds_with_analysts_learn_too(manager, toolchain, corpus, tmp_path):
-    with Pool(manager, toolchain, 4, 60) as pool:
+    with Executor(manager, toolchain, 4, 60) as pool:
         pool.analysts.always = True
         best = train(pool, corpus, tmp_path, rounds=2)
         assert best.gain > 0.1 and pool.finished > 2 * 8
@@ -110,7 +110,7 @@ def test_a_short_run_on_a_sample_keeps_the_policy_of_a_long_one(
 ):
     assert train(pool, corpus, tmp_path, rounds=0).is_start
     before = directory.load_network(tmp_path / "saved_policy")
-    monkeypatch.setattr("compiler_opt.rollout.sampling.MAX_MODULES", 1)
+    monkeypatch.setattr("compiler_opt.build.sampling.MAX_MODULES", 1)
     settings, observer = dataclasses.replace(QUICK, training=TrainingSettings(rounds=2)), Silent()
     trainer = Trainer(pool, tmp_path, settings, 0, Budget(), observer)
     trainer.run(Baseline(pool, corpus, Budget(), observer))

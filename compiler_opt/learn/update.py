@@ -11,7 +11,7 @@ from compiler_opt.learn.settings import Settings
 from compiler_opt.policy import sites
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.protocol import columns
-from compiler_opt.policy.sites import Grain
+from compiler_opt.policy.sites import KeyLevel
 
 # A label that confirms the anchor counts this much more than one that leaves it. Unseen code has
 # more to lose from a wrong change than to gain from a right one.
@@ -85,7 +85,7 @@ def _imputed(course: Course, anchor: Network, names: Sequence[str]) -> Labels:
     answers = anchor.margins(names, features) > 0
     known = course.labels
     deviating = known.features[known.inline != (anchor.margins(names, known.features) > 0)]
-    keys, proven = (sites.keys(names, each)[:, Grain.SITE] for each in (features, deviating))
+    keys, proven = (sites.keys(names, each)[:, KeyLevel.SITE] for each in (features, deviating))
     cost = features[:, names.index("cost_estimate")]
     stake = np.where(answers, np.clip(-cost, 5, 40), np.clip(cost, 5, 1000)) / 2
     return Labels(features, answers, stake * stands_for, keys)[~np.isin(keys, proven)]

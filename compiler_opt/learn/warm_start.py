@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from compiler_opt.build.progress import Progress
 from compiler_opt.learn.settings import NetworkSettings, Settings
 from compiler_opt.policy import directory
 from compiler_opt.policy.network import Network
-from compiler_opt.rollout.watch import Observer
 
 
 def network_or_answers(
@@ -16,7 +16,7 @@ def network_or_answers(
     names: Sequence[str],
     sites: np.ndarray,
     heuristic_answers: np.ndarray,
-    observer: Observer,
+    observer: Progress,
 ) -> Network | np.ndarray:
     """The warm start's network if it fits the settings, else the answers at `sites` to clone."""
     if not settings.training.warmstart_policy_dir:
@@ -32,7 +32,7 @@ def network_or_answers(
 
 
 def announce_resuming(
-    unit: str, done: int, limit: int | None, settings: Settings, observer: Observer
+    unit: str, done: int, limit: int | None, settings: Settings, observer: Progress
 ) -> None:
     observer.say(f"Resuming after {unit} {done}.")
     if limit is not None and done >= limit:

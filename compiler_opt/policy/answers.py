@@ -37,8 +37,8 @@ def write(
     """
     import numpy as np
 
-    from compiler_opt import atomic
     from compiler_opt.policy import directory
+    from compiler_opt.process import atomic
 
     model = directory.load(folder)
     advise = model.advisor(list(names))

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from compiler_opt import atomic
 from compiler_opt.errors import UserError
+from compiler_opt.process import atomic
 
 
 def write(path: Path, version: int, arrays: Mapping[str, np.ndarray]) -> None:

@@ -17,6 +17,6 @@ def test_stored_keys_keep_their_values():
 def test_the_finest_key_decides(values):
     row = np.array(values, np.int64)
     keys = sites.keys(NAMES, row).tolist()
-    for grain in sites.Grain:
+    for grain in sites.KeyLevel:
         stored = {**dict.fromkeys(keys[:grain], False), keys[grain]: True}
         assert overrides.overridden(lambda _: False, NAMES, stored)(row.tobytes())

@@ -17,10 +17,10 @@ import numpy as np
 
 from compiler_opt.policy.overrides import Overrides, multipliers, overridden
 
-__all__ = ["Grain", "Overrides", "answers", "keys", "overridden"]
+__all__ = ["KeyLevel", "Overrides", "answers", "keys", "overridden"]
 
 
-class Grain(enum.IntEnum):
+class KeyLevel(enum.IntEnum):
     CALLEE = 0  # The callee's body, given this site's arguments.
     SITE = 1  # Also where the caller stands in the call graph.
     EXACT = 2  # Also what inlining itself changes: the caller's size and the callee's uses.
@@ -29,7 +29,7 @@ class Grain(enum.IntEnum):
 @functools.cache
 def _multipliers(names: tuple[str, ...]) -> np.ndarray:
     table = np.array([multipliers(name) for name in names], np.uint64)
-    return table.view(np.int64).reshape(len(names), len(Grain))
+    return table.view(np.int64).reshape(len(names), len(KeyLevel))
 
 
 def keys(names: Sequence[str], features: np.ndarray) -> np.ndarray:

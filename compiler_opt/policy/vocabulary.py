@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from compiler_opt import atomic
 from compiler_opt.errors import UserError
+from compiler_opt.process import atomic
 
 Vocabulary = dict[str, np.ndarray]
 

@@ -9,20 +9,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from compiler_opt import atomic
+from compiler_opt.build import guard, lto_build
+from compiler_opt.build.deployed import Deployed
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.progress import Progress
+from compiler_opt.build.runner import Compiled, Job, Outcome
 from compiler_opt.corpus.corpus import Corpus, Program
 from compiler_opt.errors import UserError
 from compiler_opt.link import checks, sizes
 from compiler_opt.link.bitcode_inputs import is_bitcode
 from compiler_opt.policy import link_policy
+from compiler_opt.process import atomic
 from compiler_opt.process.cancellation import ProcessFailed
 from compiler_opt.report import breakdown, memory, objects, outputs, page
 from compiler_opt.report.build_lines import Instructions, instructions
-from compiler_opt.rollout import guard, lto_build
-from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Compiled, Job, Outcome
-from compiler_opt.rollout.watch import Observer
 
 SIDES = ("baseline", "policy")
 _VERSION = 1
@@ -72,11 +72,11 @@ class _Findings:
 
 
 def evaluate(
-    pool: Pool,
+    pool: Executor,
     corpus: Corpus,
     policy: Deployed,
     output: Path,
-    observer: Observer,
+    observer: Progress,
     background: Background | None = None,
 ) -> dict[str, Any]:
     """Writes `report.json`, `report.html` and `objects/` under `output`, and returns the report.
@@ -139,12 +139,12 @@ def evaluate(
 
 
 def _compile(
-    pool: Pool,
+    pool: Executor,
     corpus: Corpus,
     policy: Deployed,
     built: list[dict[str, objects.Objects]],
     known: Mapping[str, bytes],
-    observer: Observer,
+    observer: Progress,
 ) -> dict[str, dict[str, Any]]:
     """Fills `built`, which has an entry per program, and returns a row per module."""
     rows: dict[str, dict[str, Any]] = {}
@@ -195,7 +195,7 @@ def _compile(
 
 
 def _link(
-    pool: Pool,
+    pool: Executor,
     program: Program,
     built: dict[str, objects.Objects],
     modules: list[dict[str, Any]],
@@ -241,7 +241,7 @@ def _link(
     found.programs.append(row)
 
 
-def _report(pool: Pool, found: _Findings, background: Background) -> dict[str, Any]:
+def _report(pool: Executor, found: _Findings, background: Background) -> dict[str, Any]:
     programs, path, build = found.programs, background.policy_path, background.build
     clang = pool.toolchain.clang
     steps = Instructions()

@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
+from compiler_opt.build.deployed import Deployed
 from compiler_opt.corpus.corpus import load
 from compiler_opt.errors import UserError
 from compiler_opt.report import page
 from compiler_opt.report.evaluate import SIDES, Background, evaluate
-from compiler_opt.rollout.deployed import Deployed
 from compiler_opt.testing import commands, policies, projects
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;"

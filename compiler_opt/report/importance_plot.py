@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 
-from compiler_opt import atomic
+from compiler_opt.process import atomic
 from compiler_opt.report.importance import Importance
 
 FORMATS = (".png", ".svg", ".pdf")

@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from compiler_opt import atomic
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import UserError
+from compiler_opt.process import atomic
 
 # Lists what was written, so that the next run can tell that the folder holds nothing else.
 _MANIFEST = ".written-by-evaluate"

@@ -5,10 +5,10 @@ import sys
 
 # For shell scripts. The search gives up sooner than for a user, since test programs have few calls.
 IMPATIENT = f"""compiler-opt() {{ '{sys.executable}' -c '
-from compiler_opt.cli import front_door
-from compiler_opt.tune import search
-search._MIN_BARREN_TRIALS = min(2, search._MIN_BARREN_TRIALS)
-front_door.main()' "$@"; }}
+from compiler_opt.cli import main
+from compiler_opt.search import hill_climbing
+hill_climbing._MIN_BARREN_TRIALS = min(2, hill_climbing._MIN_BARREN_TRIALS)
+main.main()' "$@"; }}
 """
 
 
@@ -18,7 +18,7 @@ QUICK = ["CloningSettings.steps=150", "TrainingSettings.rounds=1"]
 
 def line(name, *arguments, **flags):
     """`name` is a console script, or `compiler-opt` and a subcommand."""
-    module, *subcommand = name.replace("compiler-opt", "front_door").split()
+    module, *subcommand = name.replace("compiler-opt", "main").split()
     start = [sys.executable, "-c", f"from compiler_opt.cli.{module} import main; main()"]
     for flag, values in flags.items():
         values = values if isinstance(values, list) else [values]

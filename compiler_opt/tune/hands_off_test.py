@@ -10,6 +10,7 @@ import sysconfig
 
 import pytest
 
+from compiler_opt.build.progress import Budget
 from compiler_opt.corpus import links
 from compiler_opt.corpus.build import read_build
 from compiler_opt.corpus.corpus import load
@@ -17,7 +18,6 @@ from compiler_opt.corpus.extract import extract
 from compiler_opt.learn.settings import Settings
 from compiler_opt.link import sizes
 from compiler_opt.policy.exceptions import FILE_NAME, Exceptions
-from compiler_opt.rollout.watch import Budget
 from compiler_opt.testing import commands, projects
 from compiler_opt.tune import plan, state
 from compiler_opt.tune.stage import Stage
@@ -122,7 +122,7 @@ class Program:
 
 @pytest.fixture
 def program(tmp_path, pool, policy_dir, monkeypatch):
-    monkeypatch.setattr("compiler_opt.tune.search._MIN_BARREN_TRIALS", 4)
+    monkeypatch.setattr("compiler_opt.search.hill_climbing._MIN_BARREN_TRIALS", 4)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.parent / "cache"))
     return lambda *arguments: Program(tmp_path, pool, policy_dir, *arguments)
 

@@ -12,7 +12,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from compiler_opt import atomic
+from compiler_opt.build import lto_build
+from compiler_opt.build.deployed import Deployed
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.progress import Budget
 from compiler_opt.clang.ir_dump import MERGED
 from compiler_opt.corpus import back_ends
 from compiler_opt.corpus.corpus import Corpus
@@ -21,11 +24,8 @@ from compiler_opt.link.lto_options import Unsupported
 from compiler_opt.policy import exceptions, link_policy
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.policy.scope import Scope
+from compiler_opt.process import atomic
 from compiler_opt.process.cancellation import ProcessFailed, TimedOut
-from compiler_opt.rollout import lto_build
-from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.watch import Budget
 from compiler_opt.tune import state
 from compiler_opt.tune.real_links import RealLinks
 from compiler_opt.tune.stage import Stage, Unscored
@@ -44,7 +44,7 @@ class LtoTuner:
     build_seconds: what the plain build took.
     """
 
-    def __init__(self, pool: Pool, whole: Stage, improve: Callable[[Stage], Tuned]) -> None:
+    def __init__(self, pool: Executor, whole: Stage, improve: Callable[[Stage], Tuned]) -> None:
         """`improve` trains or tunes one stage."""
         self._pool = pool
         self._whole = whole

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from compiler_opt.build.baseline import Baseline
+from compiler_opt.build.build import Build
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.progress import Progress
+from compiler_opt.build.runner import Compiled, Job
 from compiler_opt.corpus.corpus import Corpus
-from compiler_opt.rollout.baseline import Baseline
-from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Compiled, Job
-from compiler_opt.rollout.watch import Observer
 
 _MOST_DECISIONS_TO_GIVE_UP = 0.25
 _NO_PRODUCT = "it reaches no product of the build"
@@ -58,7 +58,7 @@ def without_decisions(plain: Build, names: dict[str, str]) -> Build:
     return dataclasses.replace(plain, compiles=compiles)
 
 
-def without_channel(pool: Pool, build: Build, observer: Observer) -> dict[str, Compiled]:
+def without_channel(pool: Executor, build: Build, observer: Progress) -> dict[str, Compiled]:
     """Plain clang's compile of each module whose object is not what the heuristic's answers gave.
 
     Through the channel, clang never inlines a function into itself. By itself it sometimes does.
@@ -72,6 +72,6 @@ def without_channel(pool: Pool, build: Build, observer: Observer) -> dict[str, C
     }
 
 
-def replaced(pool: Pool, build: Build, others: Mapping[str, Compiled]) -> Build:
+def replaced(pool: Executor, build: Build, others: Mapping[str, Compiled]) -> Build:
     compiles = [others.get(each.module.name, each) for each in build.compiles]
     return Build.link(pool, compiles, build.programs) if others else build

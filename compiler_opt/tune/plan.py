@@ -5,12 +5,12 @@ import enum
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from compiler_opt import atomic
+from compiler_opt.build.baseline import MIN_BUILDS, estimated_seconds
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.progress import Budget
 from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.policy import link_policy
-from compiler_opt.rollout.baseline import MIN_BUILDS, estimated_seconds
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.watch import Budget
+from compiler_opt.process import atomic
 from compiler_opt.tune import state
 from compiler_opt.tune.lto import LtoTuner
 from compiler_opt.tune.stage import Stage
@@ -64,7 +64,9 @@ def extent_for(output: Path) -> Extent:
     return Extent.WHOLE if state.tuned_whole(output) else Extent.AS_TIME_ALLOWS
 
 
-def improve(pool: Pool, stage: Stage, method: Callable[[Stage], Tuned], extent: Extent) -> Improved:
+def improve(
+    pool: Executor, stage: Stage, method: Callable[[Stage], Tuned], extent: Extent
+) -> Improved:
     """Leaves the policy in `stage.output`."""
     budget, modules = stage.budget, stage.corpus.modules
     build_seconds = pool.wall_seconds(estimated_seconds([each]) for each in modules)
@@ -102,7 +104,7 @@ def _extend(stage: Stage, build_seconds: float) -> bool:
 
 
 def _from_sample(
-    pool: Pool,
+    pool: Executor,
     stage: Stage,
     method: Callable[[Stage], Tuned],
     partial: bool,
@@ -133,7 +135,7 @@ def _from_sample(
     return dataclasses.replace(improved, notes=[note], is_sample=True)
 
 
-def _whole(pool: Pool, stage: Stage, method: Callable[[Stage], Tuned]) -> Improved:
+def _whole(pool: Executor, stage: Stage, method: Callable[[Stage], Tuned]) -> Improved:
     if not _uses_lto(stage.corpus):
         return _without_lto(pool, stage, method)
     tuner = LtoTuner(pool, stage, method)
@@ -142,7 +144,7 @@ def _whole(pool: Pool, stage: Stage, method: Callable[[Stage], Tuned]) -> Improv
     return Improved(stage.corpus, sizes, notes, tuner.left_alone, tuner.out_of_time, seconds)
 
 
-def _without_lto(pool: Pool, stage: Stage, method: Callable[[Stage], Tuned]) -> Improved:
+def _without_lto(pool: Executor, stage: Stage, method: Callable[[Stage], Tuned]) -> Improved:
     def leave_links_alone(_: object) -> None:
         """Nothing shows that the policy pays inside this build's LTO links."""
         path = stage.output / "saved_policy" / link_policy.FILE_NAME

@@ -2,12 +2,12 @@ import math
 
 import pytest
 
+from compiler_opt.build import sampling
+from compiler_opt.build.progress import Budget
 from compiler_opt.corpus.corpus import load
 from compiler_opt.learn.settings import CloningSettings, Settings
 from compiler_opt.policy import link_policy
 from compiler_opt.policy.scope import Scope
-from compiler_opt.rollout import sampling
-from compiler_opt.rollout.watch import Budget
 from compiler_opt.testing import projects
 from compiler_opt.testing.commands import Silent
 from compiler_opt.tune import plan
@@ -52,7 +52,7 @@ def test_a_sample_guides_the_search_and_the_whole_program_is_then_checked(
 ):
     monkeypatch.setattr(plan, "_MAX_BITCODE_BYTES", math.inf)
     monkeypatch.setattr(plan, "_CAUTION", 1e6)
-    monkeypatch.setattr("compiler_opt.tune.search._MIN_BARREN_TRIALS", 1)
+    monkeypatch.setattr("compiler_opt.search.hill_climbing._MIN_BARREN_TRIALS", 1)
     improved = improve(corpus, budget=Budget(600))
     assert improved.corpus is corpus and not improved.is_sample
     [(before, after)] = improved.sizes.values()

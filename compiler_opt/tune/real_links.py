@@ -8,14 +8,14 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from compiler_opt.build import guard, lto_build
+from compiler_opt.build.executor import Executor
 from compiler_opt.corpus.corpus import Program, own_level
 from compiler_opt.link import checks, sizes
 from compiler_opt.link.checks import Inspection
 from compiler_opt.policy import exclusions
 from compiler_opt.policy.scope import Scope
 from compiler_opt.process.cancellation import ProcessFailed
-from compiler_opt.rollout import guard, lto_build
-from compiler_opt.rollout.pool import Pool
 
 # Rows of llvm-nm. A weak function may be any module's copy, so it is no one file's code.
 _OWN_FUNCTION = re.compile(r"^[-0-9a-f]+ [tT] (.+)$", re.MULTILINE)
@@ -33,7 +33,7 @@ class _Linked:
 class RealLinks:
     def __init__(
         self,
-        pool: Pool,
+        pool: Executor,
         programs: Sequence[Program],
         objects: Mapping[str, bytes],
         scope: Scope,

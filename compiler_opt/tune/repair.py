@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from compiler_opt.policy.sites import Grain
+from compiler_opt.build.build import Build
+from compiler_opt.build.deployed import Deployed
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.guard import Guard
+from compiler_opt.policy.sites import KeyLevel
 from compiler_opt.process.cancellation import ProcessFailed
-from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.explore import Flip
-from compiler_opt.rollout.guard import Guard
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.trial import Trial
+from compiler_opt.search.inlining import Flip
+from compiler_opt.search.trial import Trial
 
 # Each round compiles only the modules that it changes. Its answers can raise new questions.
 _ROUNDS = 6
 
 
 def by_site(
-    pool: Pool, guard: Guard, plain: Build, build: Build, policy: Deployed
+    pool: Executor, guard: Guard, plain: Build, build: Build, policy: Deployed
 ) -> tuple[Build, Deployed] | None:
     """Adds exceptions that answer as in `plain`, until `guard` is content. None if it never is."""
     for rounds_left in reversed(range(_ROUNDS + 1)):
@@ -32,7 +32,7 @@ def by_site(
 
 
 def by_module(
-    pool: Pool, guard: Guard, plain: Build, build: Build, policy: Deployed
+    pool: Executor, guard: Guard, plain: Build, build: Build, policy: Deployed
 ) -> tuple[Build, Deployed] | None:
     """Gives whole modules back to the heuristic. `policy` must have no exceptions by site."""
     while (suspects := guard.suspects(build)) is not None:
@@ -69,5 +69,5 @@ def _plain_answers(plain: Build, build: Build, suspects: frozenset[int]) -> dict
     for row in np.flatnonzero(np.isin(callers, wanted) | np.isin(callees, wanted)).tolist():
         caller, callee, answer = int(callers[row]), int(callees[row]), bool(inlined[row])
         if (given.get((caller, callee)) or given.get(callee)) == {not answer}:
-            answers[int(build.keys[row, Grain.SITE])] = not answer
+            answers[int(build.keys[row, KeyLevel.SITE])] = not answer
     return answers

@@ -5,11 +5,11 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from compiler_opt.build.baseline import MIN_BUILDS, Baseline, estimated_seconds
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.progress import Budget
+from compiler_opt.learn.evaluation import Evaluation
 from compiler_opt.learn.settings import Settings
-from compiler_opt.learn.standing import Standing
-from compiler_opt.rollout.baseline import MIN_BUILDS, Baseline, estimated_seconds
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.watch import Budget
 from compiler_opt.tune import state
 from compiler_opt.tune.stage import Stage, Unscored
 from compiler_opt.tune.tuner import Tuned, Tuner
@@ -27,7 +27,7 @@ _EVALUATION_BUILDS = 1.3
 _EVALUATION_SECONDS = 2
 
 
-def training_pays(candidates: Sequence[Standing], found_per_trial: float) -> bool:
+def training_pays(candidates: Sequence[Evaluation], found_per_trial: float) -> bool:
     """Whether the last rounds gained more than rounds of tuning would. Both are shares of size."""
     if len(candidates) <= _ROUNDS_COMPARED + 1:
         return True
@@ -36,7 +36,7 @@ def training_pays(candidates: Sequence[Standing], found_per_trial: float) -> boo
     return (latest - earlier) / _ROUNDS_COMPARED > _KEPT_BY_TUNING * found_per_trial
 
 
-def shrink(pool: Pool, stage: Stage, settings: Settings, seed: int) -> Tuned:
+def shrink(pool: Executor, stage: Stage, settings: Settings, seed: int) -> Tuned:
     """Leaves the tuned policy in `stage.output`."""
     baseline = stage.baseline(pool)
     share = _SAMPLED_TRAINING_SHARE if stage.may_sample else _MAX_TRAINING_SHARE
@@ -56,10 +56,10 @@ def shrink(pool: Pool, stage: Stage, settings: Settings, seed: int) -> Tuned:
 
 
 def _train(
-    pool: Pool, stage: Stage, baseline: Baseline, settings: Settings, seed: int, budget: Budget
+    pool: Executor, stage: Stage, baseline: Baseline, settings: Settings, seed: int, budget: Budget
 ) -> tuple[Path | None, bool]:
     """The model, and whether training had enough time on the whole program."""
-    from compiler_opt.learn.champion import NoWorkingPolicy
+    from compiler_opt.learn.best_policy import NoWorkingPolicy
     from compiler_opt.learn.trainer import Trainer
 
     if not baseline.has_decisions:

@@ -5,15 +5,15 @@ import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from compiler_opt.build.baseline import Baseline, levels_for
+from compiler_opt.build.build import Build
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.progress import Budget, Progress
+from compiler_opt.build.runner import Compiled
 from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.link.checks import Inspection
 from compiler_opt.policy.exceptions_file import DEFAULT_STACK_GROWTH
 from compiler_opt.policy.scope import Scope
-from compiler_opt.rollout.baseline import Baseline, levels_for
-from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Compiled
-from compiler_opt.rollout.watch import Budget, Observer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Stage:
     corpus: Corpus
     output: Path
     budget: Budget
-    observer: Observer
+    observer: Progress
     # Whether the budget must also pay for evaluating the result.
     then_evaluate: bool = False
     # Whether to measure only as many modules as the budget allows.
@@ -47,7 +47,7 @@ class Stage:
     def scope(self) -> Scope:
         return self.given_scope or Scope(levels_for(self.corpus))
 
-    def baseline(self, pool: Pool) -> Baseline:
+    def baseline(self, pool: Executor) -> Baseline:
         # A sample that the whole budget could only just learn from would leave none to tune it.
         share = Budget(self.budget.remaining() / 2) if self.may_sample else None
         return Baseline(pool, self.corpus, share, self.observer, self.scope)
@@ -61,7 +61,7 @@ class Stage:
 class Unscored:
     """Passes on all but the gains, which are by another measure than the user's."""
 
-    observer: Observer
+    observer: Progress
     where: str = ""
 
     def stage(self, name: str) -> None:

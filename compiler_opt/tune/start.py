@@ -2,14 +2,13 @@
 
 import dataclasses
 
+from compiler_opt.build.build import Build
+from compiler_opt.build.deployed import Deployed
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.guard import Guard
+from compiler_opt.build.progress import Budget, Progress
+from compiler_opt.build.runner import FOR_CREDIT, Compiled, Outcome
 from compiler_opt.process.cancellation import ProcessFailed
-from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.guard import Guard
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Compiled, Outcome
-from compiler_opt.rollout.trial import FOR_CREDIT
-from compiler_opt.rollout.watch import Budget, Observer
 from compiler_opt.tune import repair
 
 _SHARE_FOR_MIXING = 0.05
@@ -23,11 +22,11 @@ class TimedOutWithPolicy(Exception):
 class Starter:
     """Its results pass the guard, and no program in them is larger than in `plain`."""
 
-    pool: Pool
+    pool: Executor
     plain: Build
     guard: Guard
     budget: Budget
-    observer: Observer
+    observer: Progress
 
     def from_tuned(self, policy: Deployed) -> tuple[Build, Deployed] | None:
         """None if it no longer pays. Raises `TimedOutWithPolicy`, which shows no such thing."""

@@ -9,20 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
-from compiler_opt import atomic
+from compiler_opt.build.baseline import Baseline
+from compiler_opt.build.build import PER_MODULE, Build
+from compiler_opt.build.deployed import Deployed
+from compiler_opt.build.executor import Executor
+from compiler_opt.build.guard import Guard
+from compiler_opt.build.runner import Outcome
 from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.errors import UserError
 from compiler_opt.learn.settings import Settings
 from compiler_opt.policy import answers, directory, exceptions, files, module_match, rule, scope
 from compiler_opt.policy.exceptions import Exceptions
-from compiler_opt.rollout.baseline import Baseline
-from compiler_opt.rollout.build import PER_MODULE, Build
-from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.guard import Guard
-from compiler_opt.rollout.pool import Pool
-from compiler_opt.rollout.runner import Outcome
+from compiler_opt.process import atomic
+from compiler_opt.search.hill_climbing import Search
 from compiler_opt.tune import plain_modules, state
-from compiler_opt.tune.search import Search
 from compiler_opt.tune.stage import Stage
 from compiler_opt.tune.start import Starter, TimedOutWithPolicy
 
@@ -50,7 +50,7 @@ class Tuned:
 
 
 class Tuner:
-    def __init__(self, pool: Pool, stage: Stage, seed: int) -> None:
+    def __init__(self, pool: Executor, stage: Stage, seed: int) -> None:
         self._pool = pool
         self._stage = stage
         self._folder = stage.output / "saved_policy"

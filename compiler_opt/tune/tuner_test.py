@@ -1,12 +1,12 @@
 import pytest
 
+from compiler_opt.build.baseline import Baseline
+from compiler_opt.build.deployed import Deployed
+from compiler_opt.build.progress import Budget
 from compiler_opt.corpus.corpus import load
 from compiler_opt.errors import UserError
+from compiler_opt.learn.evaluation import Evaluation, ProgramResult
 from compiler_opt.learn.settings import CloningSettings, Settings
-from compiler_opt.learn.standing import ProgramResult, Standing
-from compiler_opt.rollout.baseline import Baseline
-from compiler_opt.rollout.deployed import Deployed
-from compiler_opt.rollout.watch import Budget
 from compiler_opt.testing import projects
 from compiler_opt.testing.commands import Silent
 from compiler_opt.tune.shrink import training_pays
@@ -54,7 +54,7 @@ def test_a_trainers_policy_is_not_overwritten(pool, corpus, policy_dir, tmp_path
 
 @pytest.mark.parametrize(("sizes", "pays"), [([100, 98, 94, 90], True), ([100, 90, 91, 90], False)])
 def test_training_goes_on_while_it_gains_more_than_tuning_would(sizes, pays):
-    candidates = [Standing((ProgramResult("p", 100, size),), 0, 0, None) for size in sizes]
+    candidates = [Evaluation((ProgramResult("p", 100, size),), 0, 0, None) for size in sizes]
     assert training_pays(candidates, found_per_trial=0.02) == pays
 
 

@@ -1,0 +1,1 @@
+"""Compiles and links a program under a policy, on this machine or on a cluster."""

@@ -1,0 +1,88 @@
+"""Runs compiles on all cores. `cluster` has the same for other machines."""
+
+import collections
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from typing import TypeVar
+
+from compiler_opt.build.credit_workers import CreditWorkers
+from compiler_opt.build.linker import Linker
+from compiler_opt.build.process_pool import ProcessPool, make_room_for_clang
+from compiler_opt.build.progress import Progress
+from compiler_opt.build.runner import CompilationRunner, Compiled, Debugging, Job
+from compiler_opt.build.sampling import BITCODE_BYTES_PER_SECOND
+from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.corpus.corpus import Module
+from compiler_opt.process.cancellation import CancellationManager
+
+P = TypeVar("P", bound="Executor")
+
+_JOBS_PER_WORKER = 64
+
+
+class Executor(Linker):
+    """Compiles in worker processes. A context manager."""
+
+    def __init__(
+        self,
+        manager: CancellationManager,
+        toolchain: Toolchain,
+        workers: int,
+        timeout: float,
+        debugging: Debugging | None = None,
+    ) -> None:
+        super().__init__(manager, toolchain)
+        # How many compiles run at once. On a cluster this changes, but never to zero.
+        self.workers = workers
+        # Compiles that have ended.
+        self.finished = 0
+        self._latest_seconds: dict[str, float] = {}
+        make_room_for_clang()
+        self._crew = ProcessPool(manager.scratch, toolchain, workers, timeout, debugging)
+        self.analysts = CreditWorkers(manager.scratch, toolchain)
+
+    def __enter__(self: P) -> P:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.closing(self.analysts):
+            self._crew.close()
+
+    def submit(self, jobs: Sequence[Job]) -> list[Future[Compiled]]:
+        """The futures are in the order of `jobs`. Calls are served in turn, each longest first."""
+        order = sorted(range(len(jobs)), key=lambda i: -self.expected_seconds(jobs[i].module))
+        futures = dict(zip(order, self._start([jobs[index] for index in order]), strict=True))
+        for future in futures.values():
+            future.add_done_callback(self._note)
+        return [futures[index] for index in range(len(jobs))]
+
+    def expected_seconds(self, module: Module) -> float:
+        return self._latest_seconds.get(
+            module.name, module.bitcode_bytes / BITCODE_BYTES_PER_SECOND
+        )
+
+    def wall_seconds(self, compile_seconds: Iterable[float]) -> float:
+        """How long those compiles last together. No number of workers speeds up an amalgamation."""
+        each = list(compile_seconds)
+        return max(sum(each) / self.workers, *each)
+
+    def _start(self, jobs: Sequence[Job]) -> list[Future[Compiled]]:
+        return [self._crew.submit(CompilationRunner.compile, job) for job in jobs]
+
+    def _note(self, future: Future[Compiled]) -> None:
+        self.finished += 1
+        if not future.cancelled() and not future.exception():
+            self._latest_seconds[future.result().module.name] = future.result().seconds
+
+    def results(self, jobs: Sequence[Job], observer: Progress) -> Iterator[Compiled]:
+        """Runs the jobs and yields in their order, holding only a few results at a time."""
+        batch = _JOBS_PER_WORKER * self.workers
+        waiting: collections.deque[Future[Compiled]] = collections.deque()
+        submitted = 0
+        for done in range(len(jobs)):
+            if len(waiting) < batch // 2:
+                waiting += self.submit(jobs[submitted : submitted + batch])
+                submitted += batch
+            yield waiting.popleft().result()
+            observer.advance(done + 1, len(jobs))

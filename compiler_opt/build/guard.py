@@ -1,0 +1,89 @@
+"""Holds the builds of a search to what the plain build does: see `link.checks`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from compiler_opt.build.build import Build
+from compiler_opt.build.linker import Linker
+from compiler_opt.clang import targets
+from compiler_opt.corpus.corpus import Program
+from compiler_opt.errors import UserError
+from compiler_opt.link import checks, link
+from compiler_opt.link.checks import Inspection, Violation
+
+_COMMAND_SAMPLES = 20
+
+
+def is_bare_metal(program: Program) -> bool:
+    """Boot loaders and kernels often have a Linux triple, and say -ffreestanding instead."""
+    verdicts = []
+    for module in program.modules[:: 1 + len(program.modules) // _COMMAND_SAMPLES]:
+        try:
+            arguments = module.arguments()
+        except (UserError, OSError):
+            continue  # Its compile reports that.
+        triples = [each.partition("=")[2] for each in arguments if each.startswith("--target=")]
+        if "-triple" in arguments:
+            triples.append(arguments[arguments.index("-triple") + 1])
+        verdicts.append("-ffreestanding" in arguments or any(map(targets.is_bare_metal, triples)))
+    return any(verdicts) and 2 * sum(verdicts) >= len(verdicts)
+
+
+def inspect(
+    linker: Linker,
+    program: Program,
+    images: Sequence[Path],
+    objects: Mapping[str, bytes],
+    with_stack: bool = False,
+    bare_metal: bool | None = None,
+) -> Inspection:
+    return checks.inspect(
+        linker.manager,
+        linker.toolchain,
+        images,
+        objects,
+        standard_link=not program.links,
+        bare_metal=is_bare_metal(program) if bare_metal is None else bare_metal,
+        with_stack=with_stack,
+    )
+
+
+class Guard:
+    def __init__(
+        self, linker: Linker, plain: Build, stack_growth: float, real: Mapping[str, Inspection]
+    ) -> None:
+        """`real` has the real plain link of each program whose builds only imitate it, by name."""
+        self._linker = linker
+        self._stack_growth = stack_growth
+        self._real = real
+        self._plain = {
+            program.name: real.get(program.name) or self._inspect(plain, program, None)
+            for program in plain.programs
+        }
+
+    @property
+    def placed(self) -> frozenset[int]:
+        """The functions that a linker script keeps apart from the other code."""
+        return frozenset().union(*(each.placed for each in self._plain.values()))
+
+    def violations(self, build: Build) -> list[Violation]:
+        found = []
+        for program in build.programs:
+            plain = self._plain[program.name]
+            changed = self._inspect(build, program, plain.bare_metal)
+            found += checks.violations(plain, changed, self._stack_growth)
+        return found
+
+    def suspects(self, build: Build) -> frozenset[int] | None:
+        """The functions whose inlining may have caused a violation. None if there is none."""
+        found = self.violations(build)
+        return frozenset().union(*(each.functions for each in found)) if found else None
+
+    def _inspect(self, build: Build, program: Program, bare_metal: bool | None) -> Inspection:
+        made = {each.module.name: each.object for each in build.compiles}
+        objects = {each.name: made[each.name] for each in program.modules if each.name in made}
+        tools = (self._linker.manager, self._linker.toolchain)
+        with link.images(*tools, objects, program.links) as images:
+            # The real link's objects were bitcode, so there are none to compare with.
+            compared = {} if program.name in self._real else objects
+            return inspect(self._linker, program, images, compared, bare_metal=bare_metal)

@@ -1,0 +1,255 @@
+"""Compiles one module under one policy."""
+
+import contextlib
+import dataclasses
+import enum
+import math
+import pickle
+import shlex
+import sys
+import tempfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from compiler_opt.build import inliner_modes
+from compiler_opt.clang import channel, ir_dump, remarks
+from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.corpus import limits
+from compiler_opt.corpus.corpus import Module, own_level
+from compiler_opt.errors import UserError
+from compiler_opt.link.image import symbol_id
+from compiler_opt.policy import sites
+from compiler_opt.policy.protocol import Heuristic, Policy
+from compiler_opt.policy.scope import Scope
+from compiler_opt.process.cancellation import CancellationManager, ProcessFailed, TimedOut
+
+
+class Outcome(enum.Enum):
+    COMPILED = "compiled"
+    NO_DECISIONS = "no decisions"
+    LEFT_ALONE = "left alone"
+    FAILED = "failed"
+    TIMED_OUT = "timed out"
+
+
+class Record(enum.Flag):
+    """What to keep of the dialogue, beyond the answers. Each costs a little compile time."""
+
+    NOTHING = 0
+    FEATURES = enum.auto()
+    DEFAULTS = enum.auto()
+    SYMBOLS = enum.auto()
+
+
+FOR_CREDIT = Record.FEATURES | Record.SYMBOLS
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    module: Module
+    # None compiles without the channel, exactly as the user's build does.
+    policy: Policy | None
+    overrides: sites.Overrides = dataclasses.field(default_factory=dict)
+    record: Record = Record.NOTHING
+    # Seconds; the manager's timeout holds too.
+    timeout: float = math.inf
+    # The compile fails if clang asks more often than this.
+    max_decisions: float = math.inf
+    # For a result that only passes through this process: see `Compiled.unsealed`.
+    sealed: bool = False
+    # If given, plain clang compiles a module that turns out to be outside it.
+    scope: Scope | None = None
+    # Why there is no policy, if there would be one otherwise.
+    left_alone: str = ""
+
+
+def _empty(dtype: type) -> np.ndarray:
+    return np.zeros(0, dtype)
+
+
+@dataclasses.dataclass(frozen=True)
+class Decisions:
+    """One row per question. What was not recorded is empty."""
+
+    features: np.ndarray
+    inlined: np.ndarray = dataclasses.field(default_factory=lambda: _empty(bool))
+    # Whether an override changed the policy's answer.
+    overridden: np.ndarray = dataclasses.field(default_factory=lambda: _empty(bool))
+    defaults: np.ndarray = dataclasses.field(default_factory=lambda: _empty(bool))
+    callers: np.ndarray = dataclasses.field(default_factory=lambda: _empty(np.int64))
+    callees: np.ndarray = dataclasses.field(default_factory=lambda: _empty(np.int64))
+
+    def __len__(self) -> int:
+        return len(self.inlined)
+
+
+@dataclasses.dataclass(frozen=True)
+class Compiled:
+    module: Module
+    outcome: Outcome
+    decisions: Decisions
+    object: bytes = b""
+    seconds: float = 0
+    # For a failure: clang's message and a command that reproduces it.
+    problem: str = ""
+    # The decisions and the object of a sealed job, compressed.
+    seal: bytes = dataclasses.field(default=b"", repr=False)
+    # Why plain clang compiled it, if the outcome is LEFT_ALONE.
+    left_alone: str = ""
+    # The triple and the -O level, if the job had a scope and the module is inside it.
+    target: str = ""
+    level: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome in (Outcome.COMPILED, Outcome.NO_DECISIONS, Outcome.LEFT_ALONE)
+
+    def unsealed(self) -> "Compiled":
+        if not self.seal:
+            return self
+        decisions, content = pickle.loads(zlib.decompress(self.seal))
+        return dataclasses.replace(self, decisions=decisions, object=content, seal=b"")
+
+
+@dataclasses.dataclass(frozen=True)
+class Debugging:
+    print_commands: bool = False
+    # Where to keep each compile's object and remarks.
+    keep_in: Path | None = None
+
+
+class CompilationRunner:
+    def __init__(
+        self, manager: CancellationManager, toolchain: Toolchain, debugging: Debugging | None = None
+    ) -> None:
+        self._debugging = debugging or Debugging()
+        self.manager = manager
+        self.toolchain = toolchain
+        self._no_decisions = Decisions(np.zeros((0, len(toolchain.features)), np.int32))
+
+    def compile(self, job: Job) -> Compiled:
+        """A module's failure is an outcome. Only cancellation and an unfit policy raise."""
+        started = self.manager.clock()
+        try:
+            command: list[str | Path] = [*self.toolchain.launcher, self.toolchain.clang]
+            limits.check_module(job.module.bitcode_bytes)
+            arguments = job.module.arguments()
+        except (UserError, OSError) as error:
+            return Compiled(job.module, Outcome.FAILED, self._no_decisions, problem=str(error))
+        level, scope = own_level(arguments), job.scope if job.policy else None
+        if scope and level and level != "-O0" and (other := scope.other_level(level)):
+            return self._leave_alone(job, other)
+        cold_only = channel.cold_callers_only(arguments) if job.policy else []
+        command += [*arguments, *channel.mllvm(cold_only)]
+        if self._debugging.print_commands:
+            print(shlex.join(map(str, command)), file=sys.stderr)
+        dialogue = inliner_modes.DecisionLog()
+        dumped: list[ir_dump.ModuleInfo] = []
+
+        def objection() -> str:
+            if not scope or not dumped:
+                return ""
+            mismatch = scope.mismatch(dumped[0], level, for_lto="-emit-llvm-bc" in arguments)
+            return mismatch or scope.protection(dumped[0], not cold_only)
+
+        try:
+            with self._work_folder() as folder:
+                more = channel.mllvm(ir_dump.options(str(folder / "dump"))) if scope else []
+                try:
+                    output: list[str | Path] = ["-o", folder / "module.o"]
+                    decisions = self._run(job, [*command, *more, *output], folder, dialogue)
+                finally:
+                    dumped = ir_dump.take(str(folder / "dump"))
+                content = (folder / "module.o").read_bytes()
+        except (ProcessFailed, FileNotFoundError) as failure:
+            is_heuristic = isinstance(job.policy, Heuristic) and not job.overrides
+            if reason := objection():
+                return self._leave_alone(job, reason)
+            if is_heuristic and scope and "[-Werror" in str(failure):
+                # Bitcode lacks the pragma that turns this warning off in the source.
+                return self._leave_alone(job, "its warnings cannot be told from a policy's")
+            outcome = Outcome.TIMED_OUT if isinstance(failure, TimedOut) else Outcome.FAILED
+            problem = f"{failure}\nTo reproduce: {_reproducer(command, dialogue.answers)}"
+            seconds = self.manager.clock() - started
+            return Compiled(job.module, outcome, self._no_decisions, b"", seconds, problem)
+        if reason := objection():
+            return self._leave_alone(job, reason)
+        outcome = Outcome.COMPILED if decisions or not job.policy else Outcome.NO_DECISIONS
+        outcome = Outcome.LEFT_ALONE if job.left_alone else outcome
+        seconds = self.manager.clock() - started
+        if job.sealed:
+            seal = zlib.compress(pickle.dumps((decisions, content)), 1)
+            return Compiled(job.module, outcome, self._no_decisions, b"", seconds, seal=seal)
+        found = {"target": dumped[0].target, "level": level or dumped[0].level} if dumped else {}
+        return Compiled(
+            job.module, outcome, decisions, content, seconds, "", b"", job.left_alone, **found
+        )
+
+    def _leave_alone(self, job: Job, reason: str) -> Compiled:
+        return self.compile(Job(job.module, None, timeout=job.timeout, left_alone=reason))
+
+    def _work_folder(self) -> contextlib.AbstractContextManager[Path]:
+        if not (parent := self._debugging.keep_in):
+            return self.manager.scratch_folder()
+        parent.mkdir(parents=True, exist_ok=True)
+        return contextlib.nullcontext(Path(tempfile.mkdtemp(dir=parent.absolute())))
+
+    def _run(
+        self, job: Job, command: list[str | Path], folder: Path, dialogue: inliner_modes.DecisionLog
+    ) -> Decisions:
+        if job.policy is None:
+            self.manager.run([*command, "-w"], min(job.timeout, self.manager.timeout))
+            return self._no_decisions
+        remark_file = folder / "remarks.yaml"
+        if Record.SYMBOLS in job.record:
+            command += remarks.flags(remark_file, cc1="-cc1" in command)
+        wanted = (Record.FEATURES in job.record, Record.DEFAULTS in job.record)
+        timeout = min(job.timeout, self.manager.timeout)
+        request = inliner_modes.Request(
+            command, folder, timeout, job.max_decisions, job.policy, job.overrides, *wanted
+        )
+        inliner_modes.run(self.manager, self.toolchain, request, dialogue)
+        if not dialogue.answers:
+            return self._no_decisions
+
+        inlined = np.array(dialogue.answers)
+        recorded = {"inlined": inlined, "overridden": inlined != (dialogue.own_answers or inlined)}
+        if request.want_features:
+            recorded["features"] = dialogue.features.astype(np.int32)
+        if request.want_defaults:
+            recorded["defaults"] = dialogue.defaults != 0
+        if Record.SYMBOLS in job.record:
+            recorded["callers"], recorded["callees"] = _symbols(remark_file, dialogue.observations)
+        return dataclasses.replace(self._no_decisions, **recorded)
+
+
+def _symbols(remark_file: Path, observations: Sequence[bytes]) -> np.ndarray:
+    try:
+        with remark_file.open("rb") as stream:
+            pairs = remarks.call_sites(stream, observations)
+    except ValueError as error:
+        raise ProcessFailed(str(error)) from None
+    ids = {symbol: symbol_id(symbol) for symbol in {symbol for pair in pairs for symbol in pair}}
+    return np.array([(ids[caller], ids[callee]) for caller, callee in pairs]).T
+
+
+def _reproducer(command: list[str | Path], answers: list[bool]) -> str:
+    """A shell command that repeats the compile, with the same answers from a file."""
+    plain = shlex.join([*map(str, command), "-o", "/dev/null"])
+    if not answers:
+        return plain
+    # Clang spins when the answers run out, so zeros follow them without end.
+    bits = np.packbits(answers).tobytes().hex()
+    script = (
+        "import sys, struct; "
+        f"bits = [b >> i & 1 for b in bytes.fromhex('{bits}') for i in range(7, -1, -1)]; "
+        "sys.stdout.buffer.write(struct.pack('%dq' % len(bits), *bits))"
+    )
+    options = " ".join(channel.mllvm(channel.options("$d/c", with_default=False)))
+    return (
+        f'd=$(mktemp -d); ln -s /dev/stdin $d/c.in; python3 -c "{script}" '
+        f"| cat - /dev/zero | {plain} {options}"
+    )

@@ -1,0 +1,1 @@
+"""The formats that need TensorFlow: SavedModel, TFLite, TFRecord and TensorBoard events."""

@@ -1,1 +1,0 @@
-"""The compilation runner, its pool, paired builds and credit."""

@@ -1,0 +1,1 @@
+"""Finds changes to a policy that make one program smaller."""
