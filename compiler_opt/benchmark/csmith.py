@@ -19,8 +19,8 @@ from compiler_opt.benchmark.workbench import Workbench
 from compiler_opt.build.executor import Executor
 from compiler_opt.build.runner import Job, Record
 from compiler_opt.corpus import corpus
-from compiler_opt.corpus.build import read_build
 from compiler_opt.corpus.extract import extract
+from compiler_opt.corpus.user_build import read_build
 from compiler_opt.errors import UserError
 from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.policy import link_policy

@@ -14,7 +14,7 @@ class Linker:
         self.toolchain = toolchain
 
     def link(
-        self, compiles: Sequence[Compiled], recipes: Sequence[link.Recipe] = ()
+        self, compiles: Sequence[Compiled], recipes: Sequence[link.LinkSpec] = ()
     ) -> link.Linked:
         objects = {compiled.module.name: compiled.object for compiled in compiles}
         return link.link(self.manager, self.toolchain, objects, recipes)

@@ -8,13 +8,13 @@ import subprocess
 import pytest
 
 from compiler_opt.corpus import links
-from compiler_opt.corpus.build import read_build
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.extract import extract
-from compiler_opt.corpus.link_plan import Plan
+from compiler_opt.corpus.user_build import read_build
 from compiler_opt.errors import UserError
 from compiler_opt.link import link, sizes
-from compiler_opt.link.recipe import Archive, Object
+from compiler_opt.link.link_plan import LinkPlan
+from compiler_opt.link.spec import Archive, Object
 from compiler_opt.report.build_lines import instructions
 
 PROGRAM = {
@@ -43,9 +43,9 @@ class Project:
         self.top = self.folder / build
         found = read_build(self.top, targets=targets)
         results = extract(found, self.corpus, self.tools[0])
-        said = links.learn(found, results, self.corpus, *self.tools, targets=targets, **options)
+        said = links.record(found, results, self.corpus, *self.tools, targets=targets, **options)
         assert self._files() == before
-        self.plan = Plan.read(self.corpus, {result.module for result in results})
+        self.plan = LinkPlan.read(self.corpus, {result.module for result in results})
         modules = load(self.corpus, links=False).modules
         command = self.tools[1].clang
         self.objects = {
@@ -59,11 +59,11 @@ class Project:
         return {path: path.lstat().st_ctime_ns for path in self.folder.rglob("*")}
 
     def assert_same_images(self, *targets):
-        assert sorted(recipe.target for recipe in self.plan.recipes) == sorted(targets)
+        assert sorted(recipe.target for recipe in self.plan.specs) == sorted(targets)
         for path in self.built:
             path.rename(f"{path}.aside")
-        with link.images(*self.tools, self.objects, self.plan.recipes) as images:
-            built = [self.top / recipe.target for recipe in self.plan.recipes]
+        with link.images(*self.tools, self.objects, self.plan.specs) as images:
+            built = [self.top / recipe.target for recipe in self.plan.specs]
             assert sizes.measure(*self.tools, images) == sizes.measure(*self.tools, built)
             for ours, theirs in zip(images, built, strict=True):
                 assert self.shell(f"llvm-nm '{ours}'") == self.shell(f"llvm-nm '{theirs}'")
@@ -248,7 +248,7 @@ executable("app") {
     assert project.learn("out") == "Measuring your own link of app."
 
     project.assert_same_images("app")
-    assert len(project.plan.recipes[0].modules) == 2
+    assert len(project.plan.specs[0].modules) == 2
     steps = instructions(tmp_path / "p", project.tools[1].clang, build=project.top)
     commands = project.shell(
         f"{steps.lines[steps.system]} && gn gen out && ninja -C out -t commands"
@@ -299,7 +299,7 @@ def test_scripts_see_the_paths_of_the_real_link(project, linker):
 
     assert project.learn() == "Measuring your own link of fw."
 
-    assert len(project.plan.recipes[0].modules) == len(names)
+    assert len(project.plan.specs[0].modules) == len(names)
     for archive in ("drv/libd.a", "thin/t.a", "build/libg.a"):
         (top / archive).unlink()
     project.assert_same_images("fw")
@@ -310,7 +310,7 @@ def test_an_lto_link_keeps_its_threads_and_can_run_under_a_launcher(project):
     project.write({**PROGRAM, "Makefile": makefile})
     project.shell("bear -- make CC=clang CFLAGS='-Oz -flto=thin' LDFLAGS=-fuse-ld=lld")
     project.learn()
-    [recipe] = project.plan.recipes
+    [recipe] = project.plan.specs
     assert recipe.linker.endswith("ld.lld") and "--threads=1" not in recipe.arguments
     assert "--plugin-opt=thinlto" in recipe.arguments
 
@@ -319,8 +319,8 @@ def test_an_lto_link_keeps_its_threads_and_can_run_under_a_launcher(project):
     launched = dataclasses.replace(recipe, launcher=launcher)
     assert link.link(*project.tools, project.objects, [launched]).size
     assert log.read_text() == f"{recipe.linker}\n"
-    Plan((launched,)).write(project.corpus)
-    assert Plan.read(project.corpus, project.objects).recipes == (recipe,)
+    LinkPlan((launched,)).write(project.corpus)
+    assert LinkPlan.read(project.corpus, project.objects).specs == (recipe,)
 
 
 def test_a_plan_without_paths_still_opens_and_links(project):
@@ -339,7 +339,7 @@ def test_a_plan_without_paths_still_opens_and_links(project):
     fields = {"version": 1, "links": [stored], "skipped_modules": []}
     (project.corpus / "links.json").write_text(json.dumps(fields))
 
-    [recipe] = Plan.read(project.corpus, project.objects).recipes
+    [recipe] = LinkPlan.read(project.corpus, project.objects).specs
 
     assert recipe.arguments[1:] == (Object("main.o"), Archive("libp.a", (Object("part.o"),)))
     project.shell("ld.lld -emain main.o part.o -o app")

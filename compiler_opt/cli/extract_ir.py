@@ -11,10 +11,10 @@ from absl import flags
 from compiler_opt.cli.command import Command
 from compiler_opt.corpus import archive_members
 from compiler_opt.corpus.bitcode_files import extract_local_thinlto
-from compiler_opt.corpus.build import INPUT_TYPES, read_build
-from compiler_opt.corpus.embedded import Sections
-from compiler_opt.corpus.extract import Settings, extract
-from compiler_opt.corpus.outcome import Progress, Result, summarize, tally
+from compiler_opt.corpus.embedded import EmbeddedSections
+from compiler_opt.corpus.extract import ExtractOptions, extract
+from compiler_opt.corpus.outcome import ExtractResult, OnProgress, summarize, tally
+from compiler_opt.corpus.user_build import INPUT_TYPES, read_build
 from compiler_opt.process.cancellation import CancellationManager
 
 _LOG_LEVELS = ["DEBUG", "INFO", "WARNING", "ERROR"]
@@ -32,8 +32,12 @@ def main() -> None:
     )
     for name, default, text in [
         ("cmd_filter", None, "Keep only modules with a cc1 argument that holds this regex."),
-        ("cmd_section_name", Sections.command, "In Mach-O, __LLVM,__cmdline by default."),
-        ("bitcode_section_name", Sections.bitcode, "In Mach-O, __LLVM,__bitcode by default."),
+        ("cmd_section_name", EmbeddedSections.command, "In Mach-O, __LLVM,__cmdline by default."),
+        (
+            "bitcode_section_name",
+            EmbeddedSections.bitcode,
+            "In Mach-O, __LLVM,__bitcode by default.",
+        ),
         ("llvm_objcopy_path", None, "Reads objects that are not ELF. Found by itself."),
         ("clang_path", None, "Its tools read archives and local ThinLTO. Found by itself."),
     ]:
@@ -48,7 +52,7 @@ def define_verbosity(command: Command) -> None:
 
 
 @contextlib.contextmanager
-def progress_bar(label: str) -> Iterator[Progress]:
+def progress_bar(label: str) -> Iterator[OnProgress]:
     if not sys.stderr.isatty():
         yield lambda done, total: None
         return
@@ -61,7 +65,7 @@ def progress_bar(label: str) -> Iterator[Progress]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def print_results(results: list[Result], corpus: Path, verbosity: str) -> None:
+def print_results(results: list[ExtractResult], corpus: Path, verbosity: str) -> None:
     if verbosity == "DEBUG":
         for result in results:
             print(
@@ -92,12 +96,12 @@ def _run(options: flags.FlagValues) -> None:
     print_results(results, corpus, options.verbosity)
 
 
-def _settings(options: flags.FlagValues) -> Settings:
+def _settings(options: flags.FlagValues) -> ExtractOptions:
     try:
         cmd_filter = re.compile(options.cmd_filter) if options.cmd_filter else None
     except re.error as error:
         raise flags.Error(f"--cmd_filter={options.cmd_filter} is not a regex: {error}") from None
-    sections = Sections(
+    sections = EmbeddedSections(
         options.cmd_section_name, options.bitcode_section_name, options.llvm_objcopy_path
     )
-    return Settings(sections, cmd_filter, options.thinlto_build == "distributed")
+    return ExtractOptions(sections, cmd_filter, options.thinlto_build == "distributed")

@@ -18,7 +18,7 @@ from compiler_opt.clang import toolchain
 from compiler_opt.cli import STARTED, configuration
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
-from compiler_opt.corpus import corpus, maker
+from compiler_opt.corpus import clang_version, corpus
 from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager
 
@@ -102,8 +102,8 @@ def check_clang(
 
     Not the last `for_build`: what was tuned with one version promises nothing about another.
     """
-    needed = maker.major(data)
-    found = toolchain.discover(manager, paths, needed, maker.places(data))
+    needed = clang_version.major(data)
+    found = toolchain.discover(manager, paths, needed, clang_version.places(data))
     if needed and found.major < needed:
         raise UserError(
             f"{found.clang} is version {found.version}, but the bitcode in {data.path} is from "

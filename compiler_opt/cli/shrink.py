@@ -19,12 +19,12 @@ from compiler_opt.cli.command import Command
 from compiler_opt.cli.configuration import Configuration
 from compiler_opt.cli.evaluate import print_report
 from compiler_opt.cli.terminal import Terminal
-from compiler_opt.corpus import build_steps, free_bytes, links
-from compiler_opt.corpus.build import Build, read_build
+from compiler_opt.corpus import flag_advice, links
 from compiler_opt.corpus.corpus import load
-from compiler_opt.corpus.extract import Settings, extract
+from compiler_opt.corpus.extract import ExtractOptions, extract
 from compiler_opt.corpus.module_names import module_names
-from compiler_opt.corpus.outcome import Outcome, summarize, tally
+from compiler_opt.corpus.outcome import ExtractOutcome, summarize, tally
+from compiler_opt.corpus.user_build import UserBuild, read_build
 from compiler_opt.policy import link_policy
 from compiler_opt.process import atomic
 from compiler_opt.process.cancellation import CancellationManager
@@ -148,14 +148,14 @@ def run(
                 measured, objects = improved.corpus, improved.baseline_objects
                 free = [
                     (str(dataclasses.replace(saving, bytes=None)), saving.bytes)
-                    for saving in free_bytes.find(measured, pool.manager, pool.toolchain, objects)
+                    for saving in flag_advice.find(measured, pool.manager, pool.toolchain, objects)
                 ]
                 folder = output / "saved_policy"
                 policy = Deployed.load(folder, pool.toolchain.features)
                 if improved.is_sample:
                     notes = []  # They tell of links that a sample cannot run.
                 notes += improved.notes
-                top = build_steps.top_folder(build)
+                top = build.top_folder
                 background = Background(
                     folder,
                     terminal.history,
@@ -172,7 +172,7 @@ def run(
 
 def _extract(
     request: Request,
-    build: Build,
+    build: UserBuild,
     chosen: Configuration,
     workers: int,
     budget: Budget,
@@ -206,7 +206,7 @@ def _extract(
     with CancellationManager() as manager:
         manager.follow_job_control()
         terminal.stage("Extracting")
-        settings = Settings(enough=enough)
+        settings = ExtractOptions(enough=enough)
         results = extract(build, corpus, manager, workers, settings, terminal.advance)
         if not all(result.outcome.gave_module for result in results):
             terminal.say(f"{tally(results)}\n{summarize(results)}")
@@ -214,20 +214,20 @@ def _extract(
         failed = {
             name: os.path.normpath(item.directory / item.subject)
             for name, item, result in zip(names, build.objects, results, strict=False)
-            if result.outcome is Outcome.COMPILE_FAILED
+            if result.outcome is ExtractOutcome.COMPILE_FAILED
         }
         modules = load(corpus, links=False)
         toolchain = session.check_clang(manager, chosen.tools, modules, terminal, for_build=True)
-        for saving in free_bytes.compile_savings(modules):
+        for saving in flag_advice.compile_savings(modules):
             terminal.warn(f"{saving} Do so first, since a policy is for one set of flags.")
-        if any(result.outcome is Outcome.NO_TIME for result in results):
+        if any(result.outcome is ExtractOutcome.NO_TIME for result in results):
             return [], plan.Extent.SAMPLE, failed
         if request.standard_link:
             return ["Measuring by the standard link, as asked."], extent, failed
         folder = request.build if request.build.is_dir() else request.build.parent
-        given = [links.Given(command, folder.absolute()) for command in request.link_commands]
+        given = [links.GivenLink(command, folder.absolute()) for command in request.link_commands]
         saved = request.output / "saved_policy"
-        notes = links.learn(
+        notes = links.record(
             build,
             results,
             corpus,

@@ -6,16 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from compiler_opt.clang import tools
-from compiler_opt.corpus.build import ARCHIVE_SUFFIXES, Build, BuildObject, without_repeats
+from compiler_opt.clang.build_object import BuildObject
 from compiler_opt.corpus.module_names import module_names
-from compiler_opt.corpus.outcome import Outcome, Result
+from compiler_opt.corpus.outcome import ExtractOutcome, ExtractResult
+from compiler_opt.corpus.user_build import ARCHIVE_SUFFIXES, UserBuild, without_repeats
 from compiler_opt.link.archives import Archiver
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 
-def unpack(build: Build, manager: CancellationManager, clang_path: str | None = None) -> Build:
+def unpack(
+    build: UserBuild, manager: CancellationManager, clang_path: str | None = None
+) -> UserBuild:
     """The members last as long as `manager`. Their modules are named like `libz.a/crc32.o`."""
-    entries: list[BuildObject | Result] = [*build.rejected]
+    entries: list[BuildObject | ExtractResult] = [*build.rejected]
     names = module_names([(item.directory, item.path) for item in build.objects])
     for item, name in zip(build.objects, names, strict=True):
         if item.path.suffix not in ARCHIVE_SUFFIXES or not item.path.is_file():
@@ -25,7 +28,7 @@ def unpack(build: Build, manager: CancellationManager, clang_path: str | None = 
         try:
             entries += list(_members(item, name, archiver, manager.scratch / "members")) or [item]
         except (ProcessFailed, OSError) as error:
-            entries.append(Result(item.subject, Outcome.UNREADABLE, str(error)))
+            entries.append(ExtractResult(item.subject, ExtractOutcome.UNREADABLE, str(error)))
     return without_repeats(build.origin, entries)
 
 

@@ -4,9 +4,9 @@ import pytest
 
 from compiler_opt.clang import tools
 from compiler_opt.corpus import archive_members
-from compiler_opt.corpus.build import read_build
 from compiler_opt.corpus.extract import extract
-from compiler_opt.corpus.outcome import Outcome
+from compiler_opt.corpus.outcome import ExtractOutcome
+from compiler_opt.corpus.user_build import read_build
 
 
 @pytest.mark.parametrize("target", ["thumbv7em-none-eabi", "wasm32", "x86_64-w64-windows-gnu"])
@@ -28,6 +28,9 @@ def test_each_member_has_its_outcome(manager, toolchain, tmp_path, monkeypatch, 
     results = extract(build, tmp_path / "corpus", manager)
 
     assert {r.module for r in results if r.module} == {"libx.a/a.o", "libx.a/2/a.o", "thin.o"}
-    failures = {r.subject: r.outcome for r in results if r.outcome is not Outcome.REPEATED}
-    assert failures["libx.a(plain.o)"] is Outcome.NOT_EMBEDDED
-    assert (failures["cut.a"], failures["absent.a"]) == (Outcome.UNREADABLE, Outcome.MISSING)
+    failures = {r.subject: r.outcome for r in results if r.outcome is not ExtractOutcome.REPEATED}
+    assert failures["libx.a(plain.o)"] is ExtractOutcome.NOT_EMBEDDED
+    assert (failures["cut.a"], failures["absent.a"]) == (
+        ExtractOutcome.UNREADABLE,
+        ExtractOutcome.MISSING,
+    )

@@ -8,21 +8,21 @@ from typing import Any
 
 from compiler_opt.corpus.corpus import SOURCE_SUFFIX, Corpus, Program, load
 from compiler_opt.corpus.description import Description
-from compiler_opt.corpus.link_plan import Plan
 from compiler_opt.corpus.staging import Staging, staged
 from compiler_opt.link import lto_split
+from compiler_opt.link.link_directory import LinkDirectory
+from compiler_opt.link.link_plan import LinkPlan
 from compiler_opt.link.lto_options import Unsupported
-from compiler_opt.link.recipe import (
+from compiler_opt.link.spec import (
     WITHOUT_LTO,
     Archive,
     Argument,
+    LinkSpec,
     Object,
     Partial,
-    Recipe,
     Stored,
     modules_in,
 )
-from compiler_opt.link.workshop import Workshop
 from compiler_opt.process.cancellation import CancellationManager
 
 
@@ -41,14 +41,14 @@ def extract(
         links = [
             _native_links(manager, clang, program.links, objects, staging) for program in programs
         ]
-        recipes = tuple(recipe for group in links for recipe in group)
-        names = [name for recipe in recipes for name in recipe.modules]
+        specs = tuple(spec for group in links for spec in group)
+        names = [name for spec in specs for name in spec.modules]
         if len(set(names)) < len(names):
             raise Unsupported("two of its links make files of the same name")
         if not names:
             raise Unsupported("it needs none of the build's bitcode")
         staging.publish(Description(names, False))
-        Plan(recipes).write(path)
+        LinkPlan(specs).write(path)
     modules = {module.name: module for module in load(path, links=False).modules}
     return Corpus(
         path,
@@ -66,30 +66,30 @@ def extract(
 def _native_links(
     manager: CancellationManager,
     clang: Path,
-    recipes: Sequence[Recipe],
+    specs: Sequence[LinkSpec],
     objects: Mapping[str, bytes],
     staging: Staging,
-) -> tuple[Recipe, ...]:
+) -> tuple[LinkSpec, ...]:
     def lasting(item: Any) -> Any:
         """The modules that go into the link are not in the new corpus, so their objects are."""
         if isinstance(item, Archive):
             return dataclasses.replace(item, members=tuple(map(lasting, item.members)))
         if isinstance(item, Object | Partial):
-            made = Path(*workshop.words([item]))
+            made = Path(*link_directory.words([item]))
             return Stored(made.name, made.read_bytes(), path=item.path)
         return item
 
-    if hidden := modules_in(item for recipe in recipes for item in recipe.indirect):
+    if hidden := modules_in(item for spec in specs for item in spec.indirect):
         raise Unsupported(f"{hidden[0]} reaches it through a linker script")
     native = []
     with manager.scratch_folder() as folder:
-        workshop = Workshop(manager, clang, objects, folder)
-        for recipe in recipes:
-            words = workshop.words(recipe.arguments)
-            items = dict(zip(words, map(lasting, recipe.arguments), strict=True))
+        link_directory = LinkDirectory(manager, clang, objects, folder)
+        for spec in specs:
+            words = link_directory.words(spec.arguments)
+            items = dict(zip(words, map(lasting, spec.arguments), strict=True))
             with manager.scratch_folder() as parts:
-                command = ["-o", recipe.target, *words]
-                split = lto_split.split(manager, recipe.linker, command, recipe.directory, parts)
+                command = ["-o", spec.target, *words]
+                split = lto_split.split(manager, spec.linker, command, spec.directory, parts)
                 for back_end in split.back_ends if split else ():
                     flags = [*back_end.flags, *["-fthinlto-index="] * (len(back_end.files) > 1)]
                     staging.add(f"{back_end.name}.cmd", os.fsencode("\0".join([*flags, ""])))
@@ -100,7 +100,7 @@ def _native_links(
             arguments = tuple(
                 items.get(each, each) if isinstance(each, str) else each for each in left
             )
-            native.append(dataclasses.replace(recipe, arguments=arguments, without_lto=False))
-            if any(recipe.target in other.libraries for other in recipes):
-                workshop.link(recipe)
+            native.append(dataclasses.replace(spec, arguments=arguments, uses_lto=False))
+            if any(spec.target in other.libraries for other in specs):
+                link_directory.link(spec)
     return tuple(native)

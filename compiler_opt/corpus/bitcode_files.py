@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt.clang import tools
+from compiler_opt.clang.side_outputs import without_side_outputs
 from compiler_opt.corpus import limits
-from compiler_opt.corpus.build import files_under
 from compiler_opt.corpus.description import Description
 from compiler_opt.corpus.embedded import BITCODE_MAGIC
-from compiler_opt.corpus.flag_edits import without_side_outputs
-from compiler_opt.corpus.outcome import NoModule, Outcome, Progress, Result
+from compiler_opt.corpus.outcome import ExtractOutcome, ExtractResult, NoModule, OnProgress
 from compiler_opt.corpus.staging import STAGING_FOLDER, Staging, modules_of, staged
+from compiler_opt.corpus.user_build import files_under
 from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
@@ -25,8 +25,8 @@ def make_corpus(
     manager: CancellationManager,
     arguments: Sequence[str] = (),
     clang_path: str | None = None,
-    progress: Progress = lambda done, total: None,
-) -> list[Result]:
+    progress: OnProgress = lambda done, total: None,
+) -> list[ExtractResult]:
     """Copies every `.bc` file. Without `arguments`, the command is read off the bitcode."""
     names = [name for name in _stems(folder, ".bc", corpus) if not name.endswith(".thinlto")]
     if not names:
@@ -49,8 +49,8 @@ def extract_local_thinlto(
     corpus: Path,
     manager: CancellationManager,
     clang_path: str | None = None,
-    progress: Progress = lambda done, total: None,
-) -> list[Result]:
+    progress: OnProgress = lambda done, total: None,
+) -> list[ExtractResult]:
     """Copies the modules and indices that lld saved during a ThinLTO link."""
     names = _stems(folder, _IMPORTED, corpus)
     if not names:
@@ -78,8 +78,8 @@ def _stems(folder: Path, suffix: str, corpus: Path) -> list[str]:
 
 
 def _copy(
-    folder: Path, names: list[str], suffixes: dict[str, str], staging: Staging, progress: Progress
-) -> list[Result]:
+    folder: Path, names: list[str], suffixes: dict[str, str], staging: Staging, progress: OnProgress
+) -> list[ExtractResult]:
     """`suffixes` maps the ending of each of a module's files to its ending in the corpus."""
     results = []
     for name in names:
@@ -87,11 +87,11 @@ def _copy(
         try:
             files = {new: _read_bitcode(folder / (name + old)) for old, new in suffixes.items()}
         except NoModule as failure:
-            results.append(Result(subject, failure.outcome, failure.cause))
+            results.append(ExtractResult(subject, failure.outcome, failure.cause))
         else:
             for suffix, content in files.items():
                 staging.add(name + suffix, content)
-            results.append(Result(subject, Outcome.COPIED, module=name))
+            results.append(ExtractResult(subject, ExtractOutcome.COPIED, module=name))
         progress(len(results), len(names))
     return results
 
@@ -100,10 +100,12 @@ def _read_bitcode(path: Path) -> bytes:
     try:
         content = path.read_bytes()
     except OSError as error:
-        outcome = Outcome.NO_INDEX if path.name.endswith(_INDEX) else Outcome.UNREADABLE
+        outcome = (
+            ExtractOutcome.NO_INDEX if path.name.endswith(_INDEX) else ExtractOutcome.UNREADABLE
+        )
         raise NoModule(outcome, f"{path}: {error.strerror}") from None
     if not content.startswith(BITCODE_MAGIC):
-        raise NoModule(Outcome.NOT_BITCODE)
+        raise NoModule(ExtractOutcome.NOT_BITCODE)
     return content
 
 

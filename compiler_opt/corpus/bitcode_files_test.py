@@ -5,7 +5,7 @@ import pytest
 from compiler_opt.clang import tools
 from compiler_opt.corpus.bitcode_files import extract_local_thinlto, make_corpus
 from compiler_opt.corpus.description import Description
-from compiler_opt.corpus.outcome import Outcome
+from compiler_opt.corpus.outcome import ExtractOutcome
 from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager
 
@@ -43,7 +43,10 @@ def test_a_second_run_does_not_find_the_first(tmp_path, manager, corpus):
     (tmp_path / "text.bc").write_text("scale = 2")
     for _ in range(2):
         results = make_corpus(tmp_path, tmp_path / corpus, manager, ["-Os"])
-        assert [result.outcome for result in results] == [Outcome.COPIED, Outcome.NOT_BITCODE]
+        assert [result.outcome for result in results] == [
+            ExtractOutcome.COPIED,
+            ExtractOutcome.NOT_BITCODE,
+        ]
     assert Description.read(tmp_path / corpus) == Description(["a"], False, ["-c", "-Os"])
 
 

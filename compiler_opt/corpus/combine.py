@@ -3,8 +3,8 @@
 import dataclasses
 from pathlib import Path
 
-from compiler_opt.corpus import limits, own_files
-from compiler_opt.corpus.description import FILE_NAME, Description
+from compiler_opt.corpus import limits, staging
+from compiler_opt.corpus.description import FILE_NAME, KEYS, Description
 from compiler_opt.errors import UserError
 from compiler_opt.process import atomic
 
@@ -34,6 +34,6 @@ def combine(root: Path) -> dict[str, int]:
     modules = [f"{name}/{module}" for name, part in parts.items() for module in part.modules]
     limits.check_count(len(modules), root)
     with atomic.exclusive(root):
-        own_files.check_json(root / FILE_NAME, {"modules"})
+        staging.check_ours(root / FILE_NAME, KEYS)
         dataclasses.replace(first, modules=modules).write(root)
     return {name: len(part.modules) for name, part in parts.items()}

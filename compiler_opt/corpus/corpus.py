@@ -8,13 +8,14 @@ import re
 import types
 from pathlib import Path, PurePosixPath
 
+from compiler_opt.clang.side_outputs import without_side_outputs
 from compiler_opt.corpus import named_files
 from compiler_opt.corpus.description import FILE_NAME, Description
-from compiler_opt.corpus.flag_edits import FlagEdits, without_side_outputs
-from compiler_opt.corpus.link_plan import Plan
+from compiler_opt.corpus.flag_edits import FlagEdits
 from compiler_opt.errors import UserError
+from compiler_opt.link.link_plan import LinkPlan
 from compiler_opt.link.lto_split import index_flags
-from compiler_opt.link.recipe import Recipe
+from compiler_opt.link.spec import STANDARD_LINK, LinkSpec
 
 SOURCE_SUFFIX = ".source"
 _COMMAND_SAMPLES = 500
@@ -107,7 +108,7 @@ class Program:
     name: str
     modules: tuple[Module, ...]
     # The build's own links of these modules. Without any, the standard link measures them.
-    links: tuple[Recipe, ...] = ()
+    links: tuple[LinkSpec, ...] = STANDARD_LINK
 
     def for_lto(self) -> "Program":
         return dataclasses.replace(self, modules=tuple(each.for_lto() for each in self.modules))
@@ -115,8 +116,12 @@ class Program:
     @property
     def uses_lto(self) -> bool:
         """Whether its links do, and the corpus has what it takes to run them so."""
-        wanted = any(recipe.without_lto for recipe in self.links)
+        wanted = any(spec.uses_lto for spec in self.links)
         return wanted and any(module.for_lto() is not module for module in self.modules)
+
+    @property
+    def uses_standard_link(self) -> bool:
+        return self.links == STANDARD_LINK
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,7 +140,7 @@ class Corpus:
 
     def lacks_lto_link(self) -> bool:
         """Whether the standard link measures modules that the build compiles with LTO."""
-        unlinked = [module for each in self.programs if not each.links for module in each.modules]
+        unlinked = [m for each in self.programs if each.uses_standard_link for m in each.modules]
         return any(module.for_lto() is not module for module in _some(unlinked))
 
     def warnings(self) -> list[str]:
@@ -210,7 +215,9 @@ def load(path: Path, edits: FlagEdits | None = None, links: bool = True) -> Corp
     for part, modules in sorted(programs.items()):
         modules.sort(key=lambda module: module.object_name)
         prefix = f"{part}/" if part else ""
-        plan = Plan.read(path / part, {m.name for m in modules}, prefix) if links else Plan()
+        plan = (
+            LinkPlan.read(path / part, {m.name for m in modules}, prefix) if links else LinkPlan()
+        )
         divided += _divide(modules, plan, part or path.name, prefix)
         warnings += plan.warnings
         unmeasured += plan.unmeasured
@@ -219,16 +226,16 @@ def load(path: Path, edits: FlagEdits | None = None, links: bool = True) -> Corp
     return Corpus(path, tuple(divided), tuple(warnings), tuple(skipped), tuple(unmeasured))
 
 
-def _divide(modules: list[Module], plan: Plan, name: str, prefix: str) -> list[Program]:
+def _divide(modules: list[Module], plan: LinkPlan, name: str, prefix: str) -> list[Program]:
     """A program for each group of links, and one of the modules that are left."""
     programs = []
     taken = set(plan.skipped_modules)
-    for recipes in plan.groups():
-        names = {module for recipe in recipes for module in recipe.modules}
+    for specs in plan.groups():
+        names = {module for spec in specs for module in spec.modules}
         taken |= names
-        more = f" and {len(recipes) - 1} more" if len(recipes) > 1 else ""
+        more = f" and {len(specs) - 1} more" if len(specs) > 1 else ""
         if linked := tuple(module for module in modules if module.name in names):
-            programs.append(Program(prefix + recipes[-1].name + more, linked, recipes))
+            programs.append(Program(prefix + specs[-1].name + more, linked, specs))
     if rest := tuple(module for module in modules if module.name not in taken):
         programs.append(Program(f"{prefix}other modules" if programs else name, rest))
     return programs

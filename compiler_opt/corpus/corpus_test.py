@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from compiler_opt.corpus import maker
+from compiler_opt.corpus import clang_version
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.flag_edits import FlagEdits
 from compiler_opt.errors import UserError
@@ -48,4 +48,4 @@ def test_a_bad_description_is_named(tmp_path, fields, message):
 
 
 def test_the_bitcode_tells_its_clang(corpus, toolchain):
-    assert maker.major(corpus) == toolchain.major
+    assert clang_version.major(corpus) == toolchain.major

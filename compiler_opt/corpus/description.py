@@ -9,6 +9,7 @@ from compiler_opt.errors import UserError
 from compiler_opt.process import atomic
 
 FILE_NAME = "corpus_description.json"
+KEYS = ("modules",)
 
 
 @dataclasses.dataclass(frozen=True)

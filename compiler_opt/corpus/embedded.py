@@ -8,7 +8,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from compiler_opt.clang import tools
-from compiler_opt.corpus.outcome import NoModule, Outcome
+from compiler_opt.corpus.outcome import ExtractOutcome, NoModule
 from compiler_opt.link.formats import Format
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
@@ -18,7 +18,7 @@ _MACH_O_NAMES = {"command": "__LLVM,__cmdline", "bitcode": "__LLVM,__bitcode"}
 
 
 @dataclasses.dataclass(frozen=True)
-class Sections:
+class EmbeddedSections:
     """Where objects keep their command and their bitcode, and the tool for non-ELF objects."""
 
     command: str = ".llvmcmd"
@@ -30,28 +30,30 @@ class Sections:
         try:
             content = path.read_bytes()
         except FileNotFoundError:
-            raise NoModule(Outcome.MISSING, f"there is no {path}") from None
+            raise NoModule(ExtractOutcome.MISSING, f"there is no {path}") from None
         except OSError as error:
-            raise NoModule(Outcome.UNREADABLE, error.strerror or "") from None
-        if Format.of(content) is Format.MACH_O and self.bitcode == Sections.bitcode:
+            raise NoModule(ExtractOutcome.UNREADABLE, error.strerror or "") from None
+        if Format.of(content) is Format.MACH_O and self.bitcode == EmbeddedSections.bitcode:
             return dataclasses.replace(self, **_MACH_O_NAMES).read(path, manager)
         if content.startswith(BITCODE_MAGIC):
-            raise NoModule(Outcome.NOT_EMBEDDED, "it was compiled with -flto")
+            raise NoModule(ExtractOutcome.NOT_EMBEDDED, "it was compiled with -flto")
         if content.startswith(_ARCHIVE_MAGIC):
-            raise NoModule(Outcome.UNREADABLE, "it is an archive, but empty or not named *.a")
+            raise NoModule(
+                ExtractOutcome.UNREADABLE, "it is an archive, but empty or not named *.a"
+            )
         # Most objects of an ordinary build end here, unparsed. Mach-O names are "segment,section".
         if self.bitcode.rpartition(",")[2].encode() not in content:
-            raise NoModule(Outcome.NOT_EMBEDDED, f"it has no section {self.bitcode}")
+            raise NoModule(ExtractOutcome.NOT_EMBEDDED, f"it has no section {self.bitcode}")
         if content.startswith(b"\x7fELF"):
             command, bitcode = self._from_elf(content)
         else:
             command, bitcode = self._from_objcopy(path, manager)
         if not bitcode.startswith(BITCODE_MAGIC):
-            raise NoModule(Outcome.NOT_EMBEDDED, f"it has no bitcode in {self.bitcode}")
+            raise NoModule(ExtractOutcome.NOT_EMBEDDED, f"it has no bitcode in {self.bitcode}")
         if not command.startswith(b"-cc1\0"):
-            raise NoModule(Outcome.NOT_EMBEDDED, f"it has no cc1 command in {self.command}")
+            raise NoModule(ExtractOutcome.NOT_EMBEDDED, f"it has no cc1 command in {self.command}")
         if b"\0-cc1\0" in command:
-            raise NoModule(Outcome.UNREADABLE, "it was linked from several objects")
+            raise NoModule(ExtractOutcome.UNREADABLE, "it was linked from several objects")
         return command, bitcode
 
     def _from_elf(self, content: bytes) -> tuple[bytes, bytes]:
@@ -65,7 +67,9 @@ class Sections:
                 if len(found) == 2:
                     break
         except (ELFError, OverflowError, ValueError) as error:
-            raise NoModule(Outcome.UNREADABLE, f"it is damaged or cut off: {error}") from None
+            raise NoModule(
+                ExtractOutcome.UNREADABLE, f"it is damaged or cut off: {error}"
+            ) from None
         return found.get(self.command, b""), found.get(self.bitcode, b"")
 
     def _from_objcopy(self, path: Path, manager: CancellationManager) -> tuple[bytes, bytes]:
@@ -75,5 +79,5 @@ class Sections:
             try:
                 manager.run([objcopy, *dumps, path, "copy"], cwd=folder)
             except ProcessFailed as error:
-                raise NoModule(Outcome.UNREADABLE, str(error)) from None
+                raise NoModule(ExtractOutcome.UNREADABLE, str(error)) from None
             return (folder / "cmd").read_bytes(), (folder / "bc").read_bytes()

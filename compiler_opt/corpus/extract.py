@@ -9,22 +9,23 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
+from compiler_opt.clang.build_object import BuildObject
 from compiler_opt.corpus import front_end
-from compiler_opt.corpus.build import Build, BuildObject
 from compiler_opt.corpus.corpus import SOURCE_SUFFIX
 from compiler_opt.corpus.description import Description
-from compiler_opt.corpus.embedded import Sections
+from compiler_opt.corpus.embedded import EmbeddedSections
 from compiler_opt.corpus.module_names import module_names
-from compiler_opt.corpus.outcome import NoModule, Outcome, Progress, Result
+from compiler_opt.corpus.outcome import ExtractOutcome, ExtractResult, NoModule, OnProgress
 from compiler_opt.corpus.staging import modules_of, staged
+from compiler_opt.corpus.user_build import UserBuild
 from compiler_opt.process.cancellation import CancellationManager
 
 _INDEX_FLAG = "-fthinlto-index="
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings:
-    sections: Sections = dataclasses.field(default_factory=Sections)
+class ExtractOptions:
+    sections: EmbeddedSections = dataclasses.field(default_factory=EmbeddedSections)
     cmd_filter: re.Pattern[str] | None = None
     """Keeps only the modules that have a cc1 argument in which this is found."""
     distributed_thinlto: bool = False
@@ -34,32 +35,32 @@ class Settings:
 
 
 def extract(
-    build: Build,
+    build: UserBuild,
     corpus: Path,
     manager: CancellationManager,
     num_workers: int = 1,
-    settings: Settings | None = None,
-    progress: Progress = lambda done, total: None,
-) -> list[Result]:
+    settings: ExtractOptions | None = None,
+    progress: OnProgress = lambda done, total: None,
+) -> list[ExtractResult]:
     """Writes the corpus. Returns the results of `build.objects` in order, then `build.rejected`.
 
     Raises `UserError` if there is no module at all. Any other exception cancels `manager`.
     """
-    chosen = settings or Settings()
+    chosen = settings or ExtractOptions()
     names = module_names([(item.directory, item.path) for item in build.objects])
     stopped = threading.Event()
     with staged(corpus) as staging, concurrent.futures.ThreadPoolExecutor(num_workers) as pool:
 
-        def extract_one(item: BuildObject, name: str) -> Result:
+        def extract_one(item: BuildObject, name: str) -> ExtractResult:
             if stopped.is_set():
-                return Result(item.subject, Outcome.NO_TIME)
+                return ExtractResult(item.subject, ExtractOutcome.NO_TIME)
             try:
                 outcome, files = _module_files(item, chosen, manager)
             except NoModule as failure:
-                return Result(item.subject, failure.outcome, failure.cause)
+                return ExtractResult(item.subject, failure.outcome, failure.cause)
             for suffix, content in files.items():
                 staging.add(name + suffix, content)
-            return Result(item.subject, outcome, module=name)
+            return ExtractResult(item.subject, outcome, module=name)
 
         try:
             # In a scattered order, so that the first ones are a fair sample.
@@ -79,19 +80,19 @@ def extract(
         results = [job.result() for job in jobs] + build.rejected
         staging.publish(Description(modules_of(results, build.origin), chosen.distributed_thinlto))
         for item, name in zip(build.objects, names, strict=True):
-            if not (item.command and item.command.lto):
+            if not item.uses_lto:
                 (corpus / f"{name}.lto.bc").unlink(missing_ok=True)  # From an earlier build.
     return results
 
 
 def _module_files(
-    item: BuildObject, settings: Settings, manager: CancellationManager
-) -> tuple[Outcome, dict[str, bytes]]:
+    item: BuildObject, settings: ExtractOptions, manager: CancellationManager
+) -> tuple[ExtractOutcome, dict[str, bytes]]:
     """The content of the module's files, by suffix."""
     outcome, files = _module(item, settings, manager)
     arguments = os.fsdecode(files[".cmd"]).split("\0")
     if settings.cmd_filter and not any(map(settings.cmd_filter.search, arguments)):
-        raise NoModule(Outcome.FILTERED)
+        raise NoModule(ExtractOutcome.FILTERED)
     if item.command:
         files[SOURCE_SUFFIX] = os.fsencode(os.path.normpath(item.directory / item.subject))
     if settings.distributed_thinlto:
@@ -100,25 +101,25 @@ def _module_files(
 
 
 def _module(
-    item: BuildObject, settings: Settings, manager: CancellationManager
-) -> tuple[Outcome, dict[str, bytes]]:
+    item: BuildObject, settings: ExtractOptions, manager: CancellationManager
+) -> tuple[ExtractOutcome, dict[str, bytes]]:
     try:
         if item.overwritten:
-            raise NoModule(Outcome.MISSING)
+            raise NoModule(ExtractOutcome.MISSING)
         command, bitcode = settings.sections.read(item.path, manager)
-        return Outcome.EMBEDDED, {".cmd": command, ".bc": bitcode}
+        return ExtractOutcome.EMBEDDED, {".cmd": command, ".bc": bitcode}
     except NoModule:
         # The front end cannot give what a ThinLTO back end imported.
         if item.command is None or settings.distributed_thinlto:
             raise
-    return Outcome.RECOMPILED, front_end.recompile(item.command, item.subject, manager)
+    return ExtractOutcome.RECOMPILED, front_end.recompile(item.command, item.subject, manager)
 
 
 def _thinlto_index(arguments: list[str], directory: Path) -> bytes:
     paths = [flag.removeprefix(_INDEX_FLAG) for flag in arguments if flag.startswith(_INDEX_FLAG)]
     if not paths:
-        raise NoModule(Outcome.NO_INDEX, f"its command has no {_INDEX_FLAG}")
+        raise NoModule(ExtractOutcome.NO_INDEX, f"its command has no {_INDEX_FLAG}")
     try:
         return (directory / paths[-1]).read_bytes()
     except OSError as error:
-        raise NoModule(Outcome.NO_INDEX, f"{error.filename}: {error.strerror}") from None
+        raise NoModule(ExtractOutcome.NO_INDEX, f"{error.filename}: {error.strerror}") from None

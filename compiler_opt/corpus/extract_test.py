@@ -6,11 +6,11 @@ import subprocess
 import pytest
 
 from compiler_opt.clang import tools
-from compiler_opt.corpus.build import read_build
 from compiler_opt.corpus.description import Description
-from compiler_opt.corpus.embedded import Sections
-from compiler_opt.corpus.extract import Settings, extract
-from compiler_opt.corpus.outcome import Outcome
+from compiler_opt.corpus.embedded import EmbeddedSections
+from compiler_opt.corpus.extract import ExtractOptions, extract
+from compiler_opt.corpus.outcome import ExtractOutcome
+from compiler_opt.corpus.user_build import read_build
 from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager
 
@@ -38,7 +38,7 @@ class Project:
         (self.folder / "compile_commands.json").write_text(json.dumps(entries))
         with CancellationManager() as manager:
             build = read_build(self.folder, input_type)
-            results = extract(build, self.corpus, manager, 2, Settings(**settings))
+            results = extract(build, self.corpus, manager, 2, ExtractOptions(**settings))
         return [result.outcome for result in results]
 
     def compile_module(self, name, clang=CLANG):
@@ -55,7 +55,7 @@ def project(tmp_path):
 def test_embedded_sections_are_what_objcopy_dumps(project):
     line = f"{CLANG} -Oz -g -ffunction-sections {EMBED} -c a.cc"
     project.run(line)
-    assert project.extract(line) == [Outcome.EMBEDDED]
+    assert project.extract(line) == [ExtractOutcome.EMBEDDED]
     objcopy = tools.find("llvm-objcopy", beside=CLANG)
     for section, suffix in ((".llvmbc", ".bc"), (".llvmcmd", ".cmd")):
         dumped = project.run(f"{objcopy} --dump-section={section}=- a.o copy.o")
@@ -66,7 +66,7 @@ def test_embedded_sections_are_what_objcopy_dumps(project):
 def test_a_recompiled_module_gives_the_object_that_the_source_gives(project, flags):
     line = f"{CLANG} {flags} -c a.cc"
     project.run(line)
-    assert project.extract(line) == [Outcome.RECOMPILED]
+    assert project.extract(line) == [ExtractOutcome.RECOMPILED]
     assert project.compile_module("a.o") == (project.folder / "a.o").read_bytes()
 
 
@@ -74,7 +74,7 @@ def test_a_recompiled_module_gives_the_object_that_the_source_gives(project, fla
 def test_an_lto_object_gives_a_module_that_compiles_to_native_code(project, lto):
     line = f"{CLANG} -Oz {lto} -c a.cc"
     project.run(line)
-    assert project.extract(line) == [Outcome.RECOMPILED]
+    assert project.extract(line) == [ExtractOutcome.RECOMPILED]
     assert project.compile_module("a.o") == project.run(f"{CLANG} -Oz -c a.cc -o -")
 
 
@@ -87,7 +87,7 @@ def test_recompiling_writes_nothing_into_the_build(project):
         "-fmodules -fmodules-cache-path=cache -fno-integrated-as",
     ]
     lines = [f"{CLANG} -Oz {flags} -c a.cc -o {n}.o" for n, flags in enumerate(side_outputs)]
-    assert project.extract(*lines) == [Outcome.RECOMPILED] * len(lines)
+    assert project.extract(*lines) == [ExtractOutcome.RECOMPILED] * len(lines)
     assert {path.name for path in project.folder.iterdir()} == {"a.cc", "compile_commands.json"}
 
 
@@ -95,13 +95,13 @@ def test_each_failure_has_its_outcome_and_the_rest_go_on(project):
     (project.folder / "broken.c").write_text("#error on purpose")
     (project.folder / "cut.o").write_bytes(b"\x7fELF.llvmbc")
     outcomes = {
-        f"{CLANG} -c a.cc -o cut.o": Outcome.RECOMPILED,
-        f"{CLANG} a.cc -lm -o program": Outcome.RECOMPILED,
-        f"{CLANG} -c broken.c": Outcome.COMPILE_FAILED,
-        f"{CLANG} -c absent.c": Outcome.COMPILE_FAILED,
-        f"{CLANG} -fno-such-flag -c a.cc -o 1.o": Outcome.COMPILE_FAILED,
-        "./absent-cc -c a.cc -o 2.o": Outcome.NO_COMPILER,
-        f"{tools.find('llvm-size', beside=CLANG)} -c a.cc -o 3.o": Outcome.NOT_CLANG,
+        f"{CLANG} -c a.cc -o cut.o": ExtractOutcome.RECOMPILED,
+        f"{CLANG} a.cc -lm -o program": ExtractOutcome.RECOMPILED,
+        f"{CLANG} -c broken.c": ExtractOutcome.COMPILE_FAILED,
+        f"{CLANG} -c absent.c": ExtractOutcome.COMPILE_FAILED,
+        f"{CLANG} -fno-such-flag -c a.cc -o 1.o": ExtractOutcome.COMPILE_FAILED,
+        "./absent-cc -c a.cc -o 2.o": ExtractOutcome.NO_COMPILER,
+        f"{tools.find('llvm-size', beside=CLANG)} -c a.cc -o 3.o": ExtractOutcome.NOT_CLANG,
     }
     assert project.extract(*outcomes) == list(outcomes.values())
 
@@ -118,7 +118,7 @@ def test_a_second_run_lists_only_its_own_modules(project):
     lines = [f"{CLANG} {level} -c a.cc -o {level[1:]}.o" for level in ("-O2", "-Oz")]
     project.extract(*lines)
     outcomes = project.extract(*lines, cmd_filter=re.compile("^-Oz$"))
-    assert outcomes == [Outcome.FILTERED, Outcome.RECOMPILED]
+    assert outcomes == [ExtractOutcome.FILTERED, ExtractOutcome.RECOMPILED]
     assert Description.read(project.corpus).modules == ["Oz.o"]
 
 
@@ -127,13 +127,17 @@ def test_a_folder_of_objects(project):
     project.run(f"{CLANG} -c a.cc -o 2.o")
     (project.folder / "3.o").write_bytes((project.folder / "1.o").read_bytes()[:-100])
     outcomes = project.extract(input_type="directory")
-    assert outcomes == [Outcome.EMBEDDED, Outcome.NOT_EMBEDDED, Outcome.UNREADABLE]
+    assert outcomes == [
+        ExtractOutcome.EMBEDDED,
+        ExtractOutcome.NOT_EMBEDDED,
+        ExtractOutcome.UNREADABLE,
+    ]
 
 
 def test_mach_o(project):
     project.run(f"{CLANG} --target=arm64-apple-macos11 -Oz {EMBED} -c a.cc")
-    sections = Sections("__LLVM,__cmdline", "__LLVM,__bitcode")
-    assert project.extract(input_type="directory", sections=sections) == [Outcome.EMBEDDED]
+    sections = EmbeddedSections("__LLVM,__cmdline", "__LLVM,__bitcode")
+    assert project.extract(input_type="directory", sections=sections) == [ExtractOutcome.EMBEDDED]
     assert project.compile_module("a.o").startswith(b"\xcf\xfa\xed\xfe")
 
 
@@ -142,7 +146,9 @@ def test_distributed_thinlto_keeps_the_index(project):
     project.run(f"{tools.find('ld.lld', beside=CLANG)} -shared --thinlto-index-only a.bc")
     embed = "-mllvm -lto-embed-bitcode=post-merge-pre-opt"
     project.run(f"{CLANG} -Oz -fPIC {embed} -fthinlto-index=a.bc.thinlto.bc -c -x ir a.bc")
-    assert project.extract(input_type="directory", distributed_thinlto=True) == [Outcome.EMBEDDED]
+    assert project.extract(input_type="directory", distributed_thinlto=True) == [
+        ExtractOutcome.EMBEDDED
+    ]
     assert Description.read(project.corpus).has_thinlto
     index = (project.folder / "a.bc.thinlto.bc").read_bytes()
     assert (project.corpus / "a.o.thinlto.bc").read_bytes() == index

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compiler_opt.corpus.flag_edits import FlagEdits, without_side_outputs
+from compiler_opt.clang.side_outputs import without_side_outputs
+from compiler_opt.corpus.flag_edits import FlagEdits
 from compiler_opt.errors import UserError
 
 COMMAND = "-cc1 -triple x86 -fno-pic -Oz -std=c11 -mllvm -enable-x -target-feature -avx -g"

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt.clang.driver_command import DriverCommand
-from compiler_opt.corpus.flag_edits import without_side_outputs
-from compiler_opt.corpus.outcome import NoModule, Outcome
+from compiler_opt.clang.side_outputs import without_side_outputs
+from compiler_opt.corpus.outcome import ExtractOutcome, NoModule
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 # Only native code has a size. The last three name features that clang refuses without LTO.
@@ -40,7 +40,7 @@ def recompile(
     Those are for a compile without LTO. An LTO compile adds its own. Raises `NoModule`.
     """
     if not Path(command.directory).is_dir():
-        raise NoModule(Outcome.NO_DIRECTORY, f"there is no {command.directory}")
+        raise NoModule(ExtractOutcome.NO_DIRECTORY, f"there is no {command.directory}")
     job = _cc1_job(command, source, manager, _WITHOUT_LTO if command.lto else ())
     if not command.lto:
         return {".cmd": _stored(job), ".bc": _bitcode(job, command, manager)}
@@ -61,7 +61,7 @@ def _bitcode(job: Sequence[str], command: DriverCommand, manager: CancellationMa
                 [*job[:-3], *more, *job[-3:]], cwd=command.directory, env=command.environment
             )
         except ProcessFailed as error:
-            raise NoModule(Outcome.COMPILE_FAILED, str(error)) from None
+            raise NoModule(ExtractOutcome.COMPILE_FAILED, str(error)) from None
 
 
 def _stored(job: Sequence[str]) -> bytes:
@@ -93,8 +93,10 @@ def _cc1_job(
         return [each for each in options if not each.startswith("-fmodule-output")] + jobs[0][-3:]
     _require_clang(command, manager)
     if errors:
-        raise NoModule(Outcome.COMPILE_FAILED, "\n".join(errors))
-    raise NoModule(Outcome.NOT_A_COMPILE, f"clang would run {len(jobs)} jobs, not one compile")
+        raise NoModule(ExtractOutcome.COMPILE_FAILED, "\n".join(errors))
+    raise NoModule(
+        ExtractOutcome.NOT_A_COMPILE, f"clang would run {len(jobs)} jobs, not one compile"
+    )
 
 
 def _without_launcher_options(flags: list[str]) -> list[str]:
@@ -115,16 +117,16 @@ def _split_job(line: str) -> list[str]:
     try:
         return shlex.split(line.replace("\\$", "$"))
     except ValueError:
-        raise NoModule(Outcome.BAD_ENTRY, "an argument holds a line break") from None
+        raise NoModule(ExtractOutcome.BAD_ENTRY, "an argument holds a line break") from None
 
 
 def _require_clang(command: DriverCommand, manager: CancellationManager) -> None:
     """Goes by what the compiler says, because `cc` can be anything."""
     version = _ask(command, ["--version"], manager)
     if "Free Software Foundation" in version:
-        raise NoModule(Outcome.GCC)
+        raise NoModule(ExtractOutcome.GCC)
     if "clang" not in version:
-        raise NoModule(Outcome.NOT_CLANG, f"the compiler is {command.compiler}")
+        raise NoModule(ExtractOutcome.NOT_CLANG, f"the compiler is {command.compiler}")
 
 
 def _ask(command: DriverCommand, arguments: Sequence[str], manager: CancellationManager) -> str:
@@ -141,5 +143,5 @@ def _ask(command: DriverCommand, arguments: Sequence[str], manager: Cancellation
             printed = process.communicate()[0]
     except ProcessFailed as error:
         if printed is None:
-            raise NoModule(Outcome.NO_COMPILER, str(error)) from None
+            raise NoModule(ExtractOutcome.NO_COMPILER, str(error)) from None
     return os.fsdecode(printed or b"")

@@ -4,11 +4,11 @@ import shutil
 import pytest
 
 from compiler_opt.clang import tools
-from compiler_opt.corpus import free_bytes, links
-from compiler_opt.corpus.build import read_build
+from compiler_opt.corpus import flag_advice, links
 from compiler_opt.corpus.combine import combine
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.extract import extract
+from compiler_opt.corpus.user_build import read_build
 from compiler_opt.errors import UserError
 from compiler_opt.link import link, sizes
 from compiler_opt.link.image import symbol_id
@@ -82,8 +82,8 @@ class Project:
         if not self.corpus.exists():
             self.build = read_build(self.folder)
             self.results = extract(self.build, self.corpus, self.tools[0])
-        given = [links.Given(command, self.folder) for command in commands]
-        said = links.learn(self.build, self.results, self.corpus, *self.tools, given, targets)
+        given = [links.GivenLink(command, self.folder) for command in commands]
+        said = links.record(self.build, self.results, self.corpus, *self.tools, given, targets)
         assert self._files() == before
         return "\n".join(said)
 
@@ -108,7 +108,7 @@ class Project:
 
     def savings(self):
         [program] = self.programs
-        found = free_bytes.find(load(self.corpus), *self.tools, self.objects(program))
+        found = flag_advice.find(load(self.corpus), *self.tools, self.objects(program))
         return {saving.add: saving.bytes for saving in found}
 
 
@@ -268,7 +268,7 @@ def test_an_lto_build_can_be_linked_with_lto_and_without(project):
     assert "the standard link is without LTO" in load(project.corpus).warnings()[0]
     said = project.learn(f"{project.clang} -flto=thin -fuse-ld=lld {LINK}")
     assert said == "Measuring your own link of app (with LTO)." and project.programs[0].uses_lto
-    assert [recipe.name for recipe in project.programs[0].links] == ["app (without LTO)"]
+    assert [spec.name for spec in project.programs[0].links] == ["app (without LTO)"]
     assert set(project.savings().values()) == {None}
 
 

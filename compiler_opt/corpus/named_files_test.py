@@ -7,9 +7,9 @@ import pytest
 
 from compiler_opt.clang import tools
 from compiler_opt.corpus import links
-from compiler_opt.corpus.build import read_build
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.extract import extract
+from compiler_opt.corpus.user_build import read_build
 from compiler_opt.testing import commands, projects
 
 FILES = {
@@ -93,8 +93,8 @@ def test_what_steers_the_optimizer_is_found_or_named(built, compiled, tmp_path, 
 def test_a_lost_link_gives_way_to_the_standard_one(manager, toolchain, policy_dir, tmp_path):
     build = read_build(projects.write_build(tmp_path / "build", projects.sources(1)))
     results = extract(build, tmp_path / "corpus", manager)
-    given = links.Given(f"{toolchain.clang} m0.cc.o -o app", tmp_path / "build")
-    links.learn(build, results, tmp_path / "corpus", manager, toolchain, [given])
+    given = links.GivenLink(f"{toolchain.clang} m0.cc.o -o app", tmp_path / "build")
+    links.record(build, results, tmp_path / "corpus", manager, toolchain, [given])
     assert load(tmp_path / "corpus").programs[0].links
     shutil.rmtree(tmp_path / "build")
     moved = Path(shutil.move(tmp_path / "corpus", tmp_path / "moved"))

@@ -4,11 +4,11 @@ import dataclasses
 import enum
 from collections.abc import Callable, Sequence
 
-Progress = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]
 """Called with the number of objects done and their total."""
 
 
-class Outcome(enum.Enum):
+class ExtractOutcome(enum.Enum):
     """Each has the words that follow a count in the summary, and the user's next step."""
 
     EMBEDDED = "had embedded bitcode", ""
@@ -43,37 +43,39 @@ class Outcome(enum.Enum):
         return self in _MODULE_OUTCOMES
 
 
-_MODULE_OUTCOMES = frozenset({Outcome.EMBEDDED, Outcome.RECOMPILED, Outcome.COPIED})
+_MODULE_OUTCOMES = frozenset(
+    {ExtractOutcome.EMBEDDED, ExtractOutcome.RECOMPILED, ExtractOutcome.COPIED}
+)
 
 
 class NoModule(Exception):
     """An object gives no module. Its extraction ends, and the others go on."""
 
-    def __init__(self, outcome: Outcome, cause: str = "") -> None:
+    def __init__(self, outcome: ExtractOutcome, cause: str = "") -> None:
         super().__init__(outcome, cause)
         self.outcome = outcome
         self.cause = cause
 
 
 @dataclasses.dataclass(frozen=True)
-class Result:
+class ExtractResult:
     subject: str
     """The source or object, as the user's input spells it."""
-    outcome: Outcome
+    outcome: ExtractOutcome
     cause: str = ""
     module: str | None = None
     """The name in the corpus, if the outcome gave a module."""
 
 
-def tally(results: Sequence[Result]) -> str:
+def tally(results: Sequence[ExtractResult]) -> str:
     modules = sum(result.outcome.gave_module for result in results)
     return f"{modules} of {len(results)} entries gave a module"
 
 
-def summarize(results: Sequence[Result]) -> str:
+def summarize(results: Sequence[ExtractResult]) -> str:
     """An indented line for each outcome that occurred, with the first example of each failure."""
     lines = []
-    for outcome in Outcome:
+    for outcome in ExtractOutcome:
         alike = [result for result in results if result.outcome is outcome]
         if not alike:
             continue

@@ -7,9 +7,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from compiler_opt.corpus import description, link_plan, own_files
-from compiler_opt.corpus.outcome import Result, summarize
+from compiler_opt import ownership
+from compiler_opt.corpus import description
+from compiler_opt.corpus.outcome import ExtractResult, summarize
 from compiler_opt.errors import UserError
+from compiler_opt.link import link_plan
 from compiler_opt.link.bitcode_inputs import is_bitcode
 from compiler_opt.process import atomic
 
@@ -60,7 +62,7 @@ class Staging:
                 in_corpus = was_corpus or _is_command(self.corpus / f"{module}.cmd")
                 ours = in_corpus and old.is_file() and is_bitcode(str(old))
             if not ours and not filecmp.cmp(old, new, shallow=False):
-                raise own_files.refusal(old)
+                raise _refusal(old)
 
 
 def _is_command(path: Path) -> bool:
@@ -73,19 +75,32 @@ def staged(corpus: Path) -> Iterator[Staging]:
         raise UserError(f"{corpus} is a file. The corpus needs a folder.")
     staging = Staging(corpus)
     with atomic.exclusive(corpus):
-        link_plan.check_ours(corpus)
-        own_files.check_json(corpus / description.FILE_NAME, {"modules"})
+        check_ours(corpus / link_plan.FILE_NAME, link_plan.KEYS)
+        check_ours(corpus / description.FILE_NAME, description.KEYS)
         if os.path.lexists(staging.folder) and not (staging.folder / _MARK).exists():
             try:
                 staging.folder.rmdir()
             except OSError:
-                raise own_files.refusal(staging.folder) from None
+                raise _refusal(staging.folder) from None
         with atomic.temporary(staging.folder):
             _with_parent(staging.folder / _MARK).touch()
             yield staging
 
 
-def modules_of(results: Sequence[Result], origin: Path) -> list[str]:
+def check_ours(path: Path, keys: Sequence[str]) -> None:
+    """Raises `UserError` unless `path` is absent, or a JSON object with all of `keys`."""
+    if os.path.lexists(path) and not (path.is_file() and ownership.json_with(*keys)(path)):
+        raise _refusal(path)
+
+
+def _refusal(path: Path) -> UserError:
+    return UserError(
+        f"{path} would be replaced, but it is not a corpus file, or is damaged. Nothing was "
+        "changed.\n  Move or delete it, or choose another --output_dir."
+    )
+
+
+def modules_of(results: Sequence[ExtractResult], origin: Path) -> list[str]:
     """The names of the modules among `results`. Having none is an error that says why."""
     if modules := [result.module for result in results if result.module]:
         return modules

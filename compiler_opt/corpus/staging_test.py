@@ -1,9 +1,9 @@
 import pytest
 
-from compiler_opt.corpus.build import read_build
 from compiler_opt.corpus.extract import extract
-from compiler_opt.corpus.link_plan import Plan
+from compiler_opt.corpus.user_build import read_build
 from compiler_opt.errors import UserError
+from compiler_opt.link.link_plan import LinkPlan
 from compiler_opt.testing import projects
 
 
@@ -34,5 +34,5 @@ def test_our_own_files_are_replaced_also_after_an_interrupted_run(manager, tmp_p
             read_build(projects.write_build(tmp_path / "build", {"a.c": text})), corpus, manager
         )
         assert not (corpus / "links.json").exists()
-        Plan().write(corpus)
+        LinkPlan().write(corpus)
         (corpus / "corpus_description.json").unlink()

@@ -14,7 +14,7 @@ from compiler_opt.learn.best_policy import WARM_START, BestPolicy, NoWorkingPoli
 from compiler_opt.learn.evaluation import HISTORY, Evaluation
 from compiler_opt.learn.evolver_test import evolve
 from compiler_opt.learn.trainer_test import train
-from compiler_opt.link.recipe import Object, Recipe
+from compiler_opt.link.spec import LinkSpec, Object
 from compiler_opt.policy import directory
 from compiler_opt.testing import projects
 from compiler_opt.testing.commands import Silent
@@ -47,7 +47,7 @@ def failing_at(step, folder, toolchain):
     corpus = load(projects.corpus(folder, {"a.cc": SOURCE.replace("ATTRIBUTE", attribute)}))
     [program] = corpus.programs
     arguments = ("-e", "main", Object(program.modules[0].name))
-    link = Recipe("app", str(toolchain.linker), str(folder), arguments)
+    link = LinkSpec("app", str(toolchain.linker), str(folder), arguments)
     return dataclasses.replace(corpus, programs=(dataclasses.replace(program, links=(link,)),))
 
 

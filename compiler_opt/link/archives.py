@@ -7,7 +7,7 @@ from pathlib import Path
 
 from compiler_opt.clang import response_file, tools
 from compiler_opt.link.bitcode_inputs import ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC
-from compiler_opt.link.recipe import Stored
+from compiler_opt.link.spec import Stored
 from compiler_opt.process.cancellation import CancellationManager
 
 

@@ -4,15 +4,17 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from compiler_opt.clang import tools
 from compiler_opt.clang.toolchain import Toolchain
-from compiler_opt.link import call_graph, elf, frames, functions, placement, sizes, stack, undefined
+from compiler_opt.link import sizes, undefined
+from compiler_opt.link.elf import call_graph, elf, frames, functions, placement, stack
+from compiler_opt.link.elf.functions import Name
+from compiler_opt.link.elf.instructions import ARCHITECTURES
 from compiler_opt.link.formats import Format
-from compiler_opt.link.functions import Name
-from compiler_opt.link.instructions import ARCHITECTURES
+from compiler_opt.link.image import symbol_id
 from compiler_opt.process.cancellation import CancellationManager
 
 # More entry points than this that grew share one violation, which keeps the time linear.
@@ -33,7 +35,7 @@ class Image:
     flash_bytes: int
     # None unless the image is ELF.
     ram_bytes: int | None = None
-    sections: placement.Sections | None = None
+    sections: placement.CodeSections | None = None
     # None if it was not asked for, or cannot be read.
     depths: stack.Stack | None = None
     # Why its calls and frames cannot be read, as a clause, or "".
@@ -74,7 +76,7 @@ def inspect(
 
     The stack is read on bare metal, and elsewhere if `with_stack`.
     """
-    symbols = undefined.Reader(manager, toolchain)
+    symbols = undefined.SymbolMatcher(manager, toolchain)
     symbols.add_objects(objects)
     found, placed = [], set[int]()
     for path in images:
@@ -101,7 +103,7 @@ def violations(
     found = [
         Violation(
             f"{title(Name(symbol))} is now needed, and nothing defines it",
-            functions.ids([symbol]) | changed.symbols.users[symbol],
+            _ids([symbol]) | changed.symbols.users[symbol],
         )
         for symbol in changed.symbols.added_since(plain.symbols)
     ]
@@ -116,11 +118,16 @@ def violations(
     return found
 
 
+def _ids(symbols: Iterable[bytes]) -> frozenset[int]:
+    """The symbol ids with and without ThinLTO's hash, which a module lacks before the link."""
+    return frozenset(symbol_id(s) for each in symbols for s in {each, functions.plain_symbol(each)})
+
+
 def _read(
     manager: CancellationManager,
     toolchain: Toolchain,
     path: Path,
-    symbols: undefined.Reader,
+    symbols: undefined.SymbolMatcher,
     hosted: bool,
     with_stack: bool,
 ) -> tuple[Image, frozenset[int]]:
@@ -149,7 +156,7 @@ def _read(
     depths = stack.Stack(graph[1]) if graph and with_stack else None
     placed = (s for each in code if each.names[0] in sections.placed for s in each.symbols)
     found = Image(path.name, *sizes.flash_and_ram(image), sections, depths, unreadable)
-    return found, functions.ids(placed)
+    return found, _ids(placed)
 
 
 def _notable(images: Sequence[Image]) -> Iterator[bytes]:
@@ -177,12 +184,12 @@ def _demangle(
 
 
 def _moved(
-    plain: placement.Sections, changed: placement.Sections, title: Callable[[Name], str]
+    plain: placement.CodeSections, changed: placement.CodeSections, title: Callable[[Name], str]
 ) -> Iterator[Violation]:
     is_read = plain.crossings is not None and changed.crossings is not None
     for name in sorted(plain.placed.keys() | changed.placed.keys()):
         before, after = plain.section_of(name), changed.section_of(name)
-        ids = functions.ids([name.symbol])
+        ids = _ids([name.symbol])
         if before and after and before != after:
             yield Violation(f"{title(name)} moves from {before} to {after}", ids)
         elif not is_read and plain.placed.get(name) != changed.placed.get(name):
@@ -191,7 +198,7 @@ def _moved(
     if not is_read:
         return
     # A call that is gone was inlined, which copies the callee's code into another section.
-    ids_of = functools.cache(functions.ids)
+    ids_of = functools.cache(_ids)
     old, new = collections.Counter(plain.crossings), collections.Counter(changed.crossings)
     for crossing in sorted((new - old) | (old - new)):
         caller = f"{title(crossing.caller)} in {crossing.caller_section}"
@@ -210,7 +217,7 @@ def _deeper(
     plain: stack.Stack, changed: stack.Stack, growth: float, title: Callable[[Name], str]
 ) -> Iterator[Violation]:
     def blame(limits: dict[int, int], dynamic: bool) -> frozenset[int]:
-        return functions.ids(stack.causes(plain, changed, changed.deeper_than(limits, dynamic)))
+        return _ids(stack.causes(plain, changed, changed.deeper_than(limits, dynamic)))
 
     # For each: the excess, the text, the entry point's index and its limit.
     grown: dict[bool, list[tuple[int, str, int, int]]] = {False: [], True: []}
@@ -239,5 +246,5 @@ def _deeper(
     for name, old, new, members in stack.grown_recursions(plain, changed, growth):
         yield Violation(
             f"the recursion through {title(name)} grows from {old:,} to {new:,} bytes per level",
-            functions.ids(stack.causes(plain, changed, members)),
+            _ids(stack.causes(plain, changed, members)),
         )

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compiler_opt.clang.toolchain import Toolchain
-from compiler_opt.link import outlined, sizes, unwind
+from compiler_opt.link import sizes
+from compiler_opt.link.elf import outlined, unwind
 from compiler_opt.link.formats import Format
 from compiler_opt.process.cancellation import CancellationManager
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.link import image, sizes, standard_link
-from compiler_opt.link.recipe import Recipe
-from compiler_opt.link.workshop import Workshop
+from compiler_opt.link.link_directory import LinkDirectory
+from compiler_opt.link.spec import STANDARD_LINK, LinkSpec
 from compiler_opt.process.cancellation import CancellationManager
 
 
@@ -23,16 +23,16 @@ def images(
     manager: CancellationManager,
     toolchain: Toolchain,
     objects: Mapping[str, bytes],
-    recipes: Sequence[Recipe] = (),
+    specs: Sequence[LinkSpec] = STANDARD_LINK,
 ) -> Iterator[list[Path]]:
-    """Yields an image per recipe or, without any, the standard one. `objects` go by module name.
+    """Yields an image per spec or, without any, the standard one. `objects` go by module name.
 
     Raises `ProcessFailed` if the linker refuses, as when an image outgrows its memory region.
     """
     with manager.scratch_folder() as folder:
-        if recipes:
-            workshop = Workshop(manager, toolchain.clang, objects, folder)
-            yield [workshop.link(recipe) for recipe in recipes]
+        if specs:
+            link_directory = LinkDirectory(manager, toolchain.clang, objects, folder)
+            yield [link_directory.link(spec) for spec in specs]
         else:
             yield [standard_link.run(manager, toolchain, objects.values(), folder)]
 
@@ -41,10 +41,10 @@ def link(
     manager: CancellationManager,
     toolchain: Toolchain,
     objects: Mapping[str, bytes],
-    recipes: Sequence[Recipe] = (),
+    specs: Sequence[LinkSpec] = STANDARD_LINK,
 ) -> Linked:
     """The sum of the sizes of `images`, and their layouts as one."""
-    with images(manager, toolchain, objects, recipes) as paths:
+    with images(manager, toolchain, objects, specs) as paths:
         total = sum(size.total for size in sizes.measure(manager, toolchain, paths))
         layouts = [image.read_layout(manager, toolchain, path) for path in paths]
         if not any(layouts):

@@ -4,7 +4,7 @@ from elftools.elf.elffile import ELFFile
 from compiler_opt.errors import UserError
 from compiler_opt.link import link
 from compiler_opt.link.image import symbol_id
-from compiler_opt.link.recipe import Archive, Object, Recipe
+from compiler_opt.link.spec import Archive, LinkSpec, Object
 
 FLAGS = ("-Oz", "-fPIC", "-ffunction-sections")
 TWINS = """
@@ -52,13 +52,13 @@ def test_several_recipes_add_up(manager, toolchain, compiled, tmp_path):
     objects = {"odd 'name\\.o": compiled(TWINS)}
     [member] = map(Object, objects)
     packed = ("-shared", "--whole-archive", Archive("liba.a", (member,)))
-    recipes = [
-        Recipe("one.so", str(toolchain.linker), str(tmp_path), ("-shared", member)),
-        Recipe("two.so", str(toolchain.linker), str(tmp_path), packed),
+    specs = [
+        LinkSpec("one.so", str(toolchain.linker), str(tmp_path), ("-shared", member)),
+        LinkSpec("two.so", str(toolchain.linker), str(tmp_path), packed),
     ]
-    one, both = (link.link(manager, toolchain, objects, recipes[:count]) for count in (1, 2))
+    one, both = (link.link(manager, toolchain, objects, specs[:count]) for count in (1, 2))
     assert both.size == 2 * one.size
     assert both.layout[OTHER].size == 2 * one.layout[OTHER].size
-    assert len(set(recipes)) == 2
+    assert len(set(specs)) == 2
     with pytest.raises(UserError, match=r"cannot link one\.so: its module odd"):
-        link.link(manager, toolchain, {}, recipes)
+        link.link(manager, toolchain, {}, specs)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt.clang import response_file
+from compiler_opt.clang.build_object import real_path
 from compiler_opt.clang.driver_command import DriverCommand, is_linker
 from compiler_opt.link.bitcode_inputs import joined, option_name
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
@@ -42,6 +43,11 @@ class LinkerCommand:
     arguments: tuple[str, ...]
     """`-l` and `-L` are joined to their values."""
     output: str
+    directory: str
+
+    @property
+    def real_output(self) -> Path:
+        return real_path(self.directory, self.output)
 
     @property
     def is_partial(self) -> bool:
@@ -71,8 +77,9 @@ def resolve(manager: CancellationManager, command: DriverCommand) -> LinkerComma
     if not located:
         raise ProcessFailed(f"cannot find the linker {linker}")
     try:
-        # The driver leaves those behind -Wl, to the linker.
-        return without_outputs(located, response_file.expand(arguments, command.directory))
+        # The driver does not expand a response file that follows -Wl,.
+        expanded = response_file.expand(arguments, command.directory)
+        return without_outputs(located, expanded, command.directory)
     except ValueError as error:
         raise ProcessFailed(str(error)) from None
 
@@ -107,7 +114,7 @@ def _ask(manager: CancellationManager, command: DriverCommand, arguments: Sequen
     return answer.decode(errors="surrogateescape")
 
 
-def without_outputs(linker: str, arguments: Sequence[str]) -> LinkerCommand:
+def without_outputs(linker: str, arguments: Sequence[str], directory: str) -> LinkerCommand:
     kept, output = [], "a.out"
     # gcc's plug-in works only under gcc.
     gcc_plugin = any("liblto_plugin" in argument for argument in arguments)
@@ -126,4 +133,4 @@ def without_outputs(linker: str, arguments: Sequence[str]) -> LinkerCommand:
             next(rest, None)
         elif not _DROPPED.fullmatch(name):
             kept.append(argument)
-    return LinkerCommand(linker, tuple(kept), output)
+    return LinkerCommand(linker, tuple(kept), output, directory)

@@ -17,7 +17,7 @@ from compiler_opt.link import bitcode_inputs, linker_command
 from compiler_opt.link.archives import Archiver
 from compiler_opt.link.bitcode_inputs import MAGIC, option_name
 from compiler_opt.link.lto_options import Options, Unsupported
-from compiler_opt.link.recipe import Archive, Argument, Object, Stored
+from compiler_opt.link.spec import Archive, Argument, Object, Stored
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 # The driver gives the objects of a command that compiles and links names such as main-1a2b3c.o.
@@ -66,19 +66,18 @@ def split(
     Raises `Unsupported`, or `ProcessFailed` if the link would fail.
     """
     words = bitcode_inputs.joined(arguments)
-    inputs = _Inputs(Archiver(manager, Path(linker)), folder / "inputs")
+    inputs = _InputCopies(Archiver(manager, Path(linker)), folder / "inputs")
     paths = bitcode_inputs.find(words, cwd)
-    staged = {at: each for at, path in paths.items() if (each := inputs.stage(Path(path)))}
-    if not staged:
+    copies = {at: each for at, path in paths.items() if (each := inputs.copy(Path(path)))}
+    if not copies:
         return None
     require_lld(manager, linker)
     options = Options(words)
     if inputs.archives and options.excluded & {"ALL", *inputs.archives}:
         # The members become plain objects, whose symbols would be exported.
         raise Unsupported("--exclude-libs covers an archive of bitcode")
-    command = linker_command.without_outputs(
-        linker, [str(staged[at].path) if at in staged else word for at, word in enumerate(words)]
-    )
+    on_copies = [str(copies[at].path) if at in copies else word for at, word in enumerate(words)]
+    command = linker_command.without_outputs(linker, on_copies, cwd)
     image, reasons = folder / "image", folder / "extracted"
     step = "4.opt" if inputs.need_lto_pipeline else "2.internalize"
     saving = [f"--save-temps={name}" for name in ("resolution", "import", step[2:])]
@@ -108,20 +107,20 @@ def split(
     ]
     if back_ends and options.passed_on:
         _require_known(manager, linker, back_ends[0].flags)
-    native = _native_arguments(words, staged, [Object(each.name) for each in back_ends])
+    native = _native_arguments(words, copies, [Object(each.name) for each in back_ends])
     # The first pass has checked the version script, which may name symbols that LTO removes.
     native += [*_same_members(reasons, inputs), "--undefined-version"]
     return Split(back_ends, native)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Staged:
+class _Copy:
     path: Path
     # What is left of an archive without its bitcode.
     native: Archive | None = None
 
 
-class _Inputs:
+class _InputCopies:
     """Copies of the inputs, because lld saves each module beside the file that it came from."""
 
     def __init__(self, archiver: Archiver, folder: Path) -> None:
@@ -131,21 +130,21 @@ class _Inputs:
         self.bitcode: set[str] = set()
         self.archives: set[str] = set()
         self._archiver = archiver
-        self._staged: dict[Path, _Staged | None] = {}
+        self._copies: dict[Path, _Copy | None] = {}
         self._names: collections.Counter[Path] = collections.Counter()
 
-    def stage(self, path: Path) -> _Staged | None:
+    def copy(self, path: Path) -> _Copy | None:
         """None if it holds no bitcode after all."""
-        if (real := path.resolve()) not in self._staged:
-            self._staged[real] = self._copy(path)
-        return self._staged[real]
+        if (real := path.resolve()) not in self._copies:
+            self._copies[real] = self._copy(path)
+        return self._copies[real]
 
-    def _copy(self, path: Path) -> _Staged | None:
+    def _copy(self, path: Path) -> _Copy | None:
         if self._is_bitcode(content := path.read_bytes()):
             copy = self._place(self.folder, _RANDOM_PART.sub("", path.name))
             copy.write_bytes(content)
             self.bitcode.add(str(copy))
-            return _Staged(copy)
+            return _Copy(copy)
         members = [
             each if isinstance(each, Stored) else Stored(each.name, each.read_bytes())
             for each in self._archiver.members(path)
@@ -162,7 +161,7 @@ class _Inputs:
                 self.bitcode.add(f"{copy}({file.name})")
         self._archiver.pack(copy, map(str, files))
         native = tuple(each for each, bitcode in zip(members, kinds, strict=True) if not bitcode)
-        return _Staged(copy, Archive(path.name, native) if native else None)
+        return _Copy(copy, Archive(path.name, native) if native else None)
 
     def _is_bitcode(self, content: bytes) -> bool:
         if not content.startswith(MAGIC):
@@ -228,10 +227,10 @@ def _require_known(manager: CancellationManager, linker: str, flags: Sequence[st
 
 
 def _native_arguments(
-    words: Sequence[str], staged: dict[int, _Staged], objects: Sequence[Object]
+    words: Sequence[str], copies: dict[int, _Copy], objects: Sequence[Object]
 ) -> list[Argument]:
     """The objects go before all bitcode, so that no later archive defines their symbols first."""
-    start = min(staged)
+    start = min(copies)
     for position in reversed(range(start)):
         if option_name(words[position]) in ("start-lib", "end-lib"):
             start = position if option_name(words[position]) == "start-lib" else start
@@ -239,14 +238,14 @@ def _native_arguments(
     arguments: list[Argument] = []
     for position, word in enumerate(words):
         arguments += objects if position == start else ()
-        if position not in staged:
+        if position not in copies:
             arguments.append(word)
-        elif native := staged[position].native:
+        elif native := copies[position].native:
             arguments.append(native)
     return arguments
 
 
-def _same_members(reasons: Path, inputs: _Inputs) -> list[Argument]:
+def _same_members(reasons: Path, inputs: _InputCopies) -> list[Argument]:
     """Options that load each native archive member that bitcode referred to.
 
     LTO may drop the reference, but the member's constructors must still run. Unlike --undefined,

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compiler_opt.clang.toolchain import Toolchain
-from compiler_opt.link import elf, mach_o
+from compiler_opt.link import mach_o
+from compiler_opt.link.elf import elf
 from compiler_opt.link.formats import Format
 from compiler_opt.process.cancellation import CancellationManager
 

@@ -1,7 +1,7 @@
 import pytest
 
 from compiler_opt.link import image, link, mach_o, sizes
-from compiler_opt.link.recipe import Object, Recipe
+from compiler_opt.link.spec import LinkSpec, Object
 
 CALLS = " + ".join(f"effect(x + {number})" for number in range(100))
 SHARED = f"""int effect(int);
@@ -44,7 +44,7 @@ def test_mach_o_sizes_count_code_and_data_alone(manager, toolchain, compiled, tm
 def test_an_image_without_symbols_is_laid_out_by_module(manager, toolchain, compiled, tmp_path):
     (tmp_path / "bare.ld").write_text("SECTIONS { /DISCARD/ : { *(.symtab .strtab) } }")
     objects = {"a.o": compiled("int f(int x) { return x * 3; }", "thumbv7em-none-eabi")}
-    recipe = Recipe("app", str(toolchain.linker), str(tmp_path), ("-Tbare.ld", Object("a.o")))
+    spec = LinkSpec("app", str(toolchain.linker), str(tmp_path), ("-Tbare.ld", Object("a.o")))
     [size] = sizes.of_objects(manager, toolchain, objects.values())
-    layout = link.link(manager, toolchain, objects, [recipe]).layout
+    layout = link.link(manager, toolchain, objects, [spec]).layout
     assert layout == {image.module_id("a.o"): (0, size.total)}

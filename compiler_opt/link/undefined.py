@@ -10,9 +10,9 @@ from pathlib import Path
 
 from compiler_opt.clang import response_file
 from compiler_opt.clang.toolchain import Toolchain
-from compiler_opt.link import elf, outlined
+from compiler_opt.link.elf import elf, outlined
+from compiler_opt.link.elf.functions import Function
 from compiler_opt.link.formats import Format
-from compiler_opt.link.functions import Function
 from compiler_opt.link.image import module_id, symbol_id
 from compiler_opt.process.cancellation import CancellationManager
 
@@ -47,7 +47,7 @@ class Undefined:
         )
 
 
-class Reader:
+class SymbolMatcher:
     """Takes a program's objects and images, and matches their references with definitions."""
 
     def __init__(self, manager: CancellationManager, toolchain: Toolchain) -> None:

@@ -18,7 +18,7 @@ _NM_FLAGS = ("--print-size", "--no-sort", "--defined-only", "--demangle")
 _FUNCTION = re.compile(rb"([0-9a-f]+) (0*[1-9a-f][0-9a-f]*) [tTW] (.+)")
 
 
-class Function(NamedTuple):
+class FunctionChange(NamedTuple):
     name: str
     # How many other functions share code with it, on either side. The sizes cover them all.
     folded_with: int
@@ -60,7 +60,7 @@ def functions(
     baseline: Sequence[Path],
     policy: Sequence[Path],
     count: int,
-) -> list[Function]:
+) -> list[FunctionChange]:
     """The `count` functions whose code shrank most, and the `count` whose code grew most.
 
     Functions that share an address on either side make one entry. Its bytes then count once, and
@@ -94,7 +94,7 @@ def functions(
             if group in members:
                 members[group][name] = max(size, members[group].get(name, 0))
     return [
-        Function(_title(found), len(found) - 1, *totals[group].tolist())
+        FunctionChange(_title(found), len(found) - 1, *totals[group].tolist())
         for group, found in members.items()
     ]
 

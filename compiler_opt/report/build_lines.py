@@ -13,11 +13,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from compiler_opt.clang import configurations
 from compiler_opt.clang.driver_command import DriverCommand
-from compiler_opt.corpus import configurations
-from compiler_opt.corpus.build import read_build
+from compiler_opt.corpus.user_build import read_build
 from compiler_opt.errors import UserError
-from compiler_opt.link.make_steps import MAKEFILES
+from compiler_opt.link.discovery.make_steps import MAKEFILES
 from compiler_opt.policy import link_policy
 
 _LAUNCHER = "compiler-opt-cc"

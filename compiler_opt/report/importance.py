@@ -8,7 +8,7 @@ import numpy as np
 
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.protocol import Policy, columns
-from compiler_opt.report.shapley import Model, shapley_values
+from compiler_opt.report.shapley import Predictor, shapley_values
 
 _ORDER_PAIRS = 8
 
@@ -60,7 +60,7 @@ def explain(
     return Importance(explained, tuple(names), expected, examples, values, model(examples[:, read]))
 
 
-def _model(policy: Policy) -> tuple[str, Model]:
+def _model(policy: Policy) -> tuple[str, Predictor]:
     inputs = list(policy.inputs)
     if isinstance(policy, Network):
         # The logistic function, in a form that cannot overflow.

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from compiler_opt.link import stack
 from compiler_opt.link.checks import Inspection
+from compiler_opt.link.elf import stack
 from compiler_opt.report.breakdown import growth
 
 # The report holds this many of the deepest entry points, and as many of those that grew most.

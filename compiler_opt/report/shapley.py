@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 # Maps rows of features to one number each.
-Model = Callable[[np.ndarray], np.ndarray]
+Predictor = Callable[[np.ndarray], np.ndarray]
 
 
 def shapley_values(
-    model: Model, example: np.ndarray, pairs: int, rng: np.random.Generator
+    model: Predictor, example: np.ndarray, pairs: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Each feature's share of model(example) - model(0).
 

@@ -3,8 +3,8 @@
 import json
 
 from compiler_opt.clang import tools
-from compiler_opt.corpus.build import read_build
 from compiler_opt.corpus.extract import extract
+from compiler_opt.corpus.user_build import read_build
 from compiler_opt.process.cancellation import CancellationManager
 
 FLAGS = ["-Oz", "-fPIC", "-ffunction-sections", "-fdata-sections"]

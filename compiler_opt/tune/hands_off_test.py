@@ -12,9 +12,9 @@ import pytest
 
 from compiler_opt.build.progress import Budget
 from compiler_opt.corpus import links
-from compiler_opt.corpus.build import read_build
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.extract import extract
+from compiler_opt.corpus.user_build import read_build
 from compiler_opt.learn.settings import Settings
 from compiler_opt.link import sizes
 from compiler_opt.policy.exceptions import FILE_NAME, Exceptions
@@ -68,8 +68,8 @@ class Program:
         build, corpus = read_build(folder), folder / "corpus"
         results = extract(build, corpus, pool.manager, 2)
         if link:
-            given = [links.Given(self._link_command("plain"), folder)]
-            links.learn(build, results, corpus, pool.manager, pool.toolchain, given)
+            given = [links.GivenLink(self._link_command("plain"), folder)]
+            links.record(build, results, corpus, pool.manager, pool.toolchain, given)
         self.corpus = load(corpus)
 
     def _command(self, name, place):

@@ -7,7 +7,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from compiler_opt.link.steps import Step, Unreadable
+from compiler_opt.link.discovery.steps import BuildStep, Unreadable
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 _SEPARATOR, _NAME, _CONTENT = "\x1f", "\x1e", "\x1d"
@@ -15,7 +15,7 @@ _COMMAND = re.compile(r"^( +command *= *)", re.MULTILINE)
 _INCLUDE = re.compile(r"^(include|subninja) +(.+?)\r?$", re.MULTILINE)
 
 
-def read(manifest: Path, manager: CancellationManager) -> list[Step]:
+def read(manifest: Path, manager: CancellationManager) -> list[BuildStep]:
     """Raises `Unreadable`."""
     ninja = shutil.which("ninja") or shutil.which("ninja-build")
     if not ninja:
@@ -28,7 +28,9 @@ def read(manifest: Path, manager: CancellationManager) -> list[Step]:
     except (ProcessFailed, OSError, ValueError) as error:
         raise Unreadable(f"ninja cannot list the steps of {manifest}: {error}") from None
     outputs = {entry["command"]: entry.get("output", "") for entry in entries}
-    return [Step.parse(_script(text), manifest.parent, output) for text, output in outputs.items()]
+    return [
+        BuildStep.parse(_script(text), manifest.parent, output) for text, output in outputs.items()
+    ]
 
 
 def _copy(file: Path, top: Path, folder: Path, names: dict[Path, str]) -> str:

@@ -5,34 +5,36 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from compiler_opt.corpus.build import BuildObject
-from compiler_opt.corpus.recipes import real_path, source_of
-from compiler_opt.link.recipe import Recipe
-from compiler_opt.link.steps import Step
+from compiler_opt.clang.build_object import BuildObject, real_path
+from compiler_opt.link.discovery.steps import BuildStep
+from compiler_opt.link.spec import LinkSpec
 
 _INCLUDED = (".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".def", ".S", ".s", ".ld", ".lds")
 
 
 def find(
-    recipes: Sequence[Recipe], steps: Sequence[Step], modules: Mapping[str, BuildObject], top: Path
+    specs: Sequence[LinkSpec],
+    steps: Sequence[BuildStep],
+    modules: Mapping[str, BuildObject],
+    top: Path,
 ) -> set[str]:
     """The targets that generate a source or header, or are the host's in a cross build."""
-    sources = {source_of(item).name for item in modules.values()}
+    sources = {item.real_source.name for item in modules.values()}
     used = set()
     for step in steps:
         if step.output.endswith(_INCLUDED) or Path(step.output).name in sources:
             for command in step.commands:
                 words = [command.compiler, *command.arguments]
                 used |= {real_path(command.directory, word) for word in words}
-    tools = {r.target for r in recipes if _as_run(top / r.target) in used}
-    cross = {r.target for r in recipes if any(_is_cross(modules[name]) for name in r.modules)}
-    return tools | {r.target for r in recipes if cross and r.target not in cross}
+    tools = {r.target for r in specs if _as_run(top / r.target) in used}
+    cross = {r.target for r in specs if any(_is_cross(modules[name]) for name in r.modules)}
+    return tools | {r.target for r in specs if cross and r.target not in cross}
 
 
-def not_installed(recipes: Sequence[Recipe], top: Path) -> set[str]:
+def not_installed(specs: Sequence[LinkSpec], top: Path) -> set[str]:
     """The targets that Automake's makefiles list as `noinst_PROGRAMS` or `check_PROGRAMS`."""
     programs = set()
-    for folder in {Path(recipe.directory) for recipe in recipes}:
+    for folder in {Path(spec.directory) for spec in specs}:
         if not (folder / "Makefile").is_file():
             continue
         text = os.fsdecode((folder / "Makefile").read_bytes()).replace("\\\n", " ")
@@ -41,7 +43,7 @@ def not_installed(recipes: Sequence[Recipe], top: Path) -> set[str]:
         # Automake moves those under a condition into variables of its own.
         names += " ".join(["", *(values.get(each, "") for each in re.findall(r"am__\w+", names))])
         programs |= {folder / name for name in names.replace("$(EXEEXT)", "").split()}
-    return {recipe.target for recipe in recipes if _as_run(top / recipe.target) in programs}
+    return {spec.target for spec in specs if _as_run(top / spec.target) in programs}
 
 
 def _as_run(program: Path) -> Path:

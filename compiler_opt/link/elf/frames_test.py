@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from compiler_opt.link.functions import Name
+from compiler_opt.link.elf.functions import Name
 from compiler_opt.testing.images import CORTEX_M4, TARGETS, Builder
 
 # Without -mno-red-zone and pushes of arguments, clang's figure is the whole frame on x86 too.

@@ -1,4 +1,4 @@
-"""Makes recipes of a build's commands, by finding the modules among each link's inputs."""
+"""Makes specs of a build's commands, by finding the modules among each link's inputs."""
 
 import collections
 import dataclasses
@@ -8,23 +8,24 @@ import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from compiler_opt.clang.build_object import BuildObject, real_path
 from compiler_opt.clang.driver_command import DriverCommand, implied_object
+from compiler_opt.clang.side_outputs import without_side_outputs
 from compiler_opt.clang.toolchain import Toolchain
-from compiler_opt.corpus.build import BuildObject
-from compiler_opt.corpus.flag_edits import without_side_outputs
-from compiler_opt.link import archives, linker_command, linker_script
+from compiler_opt.link import archives, linker_command
 from compiler_opt.link.bitcode_inputs import inputs, library_files, option_name
+from compiler_opt.link.discovery import linker_script
 from compiler_opt.link.link_tree import relative
 from compiler_opt.link.linker_command import LinkerCommand
-from compiler_opt.link.recipe import (
+from compiler_opt.link.spec import (
     Archive,
     Argument,
     File,
     Library,
+    LinkSpec,
     Member,
     Object,
     Partial,
-    Recipe,
     Stored,
     modules_in,
 )
@@ -36,15 +37,7 @@ _JOINED_OPTION = re.compile(r"-[\w-]+=|-T|")
 _SCRIPT_OPTIONS = frozenset({"T", "script", "dT", "default-script"})
 
 
-def real_path(directory: str | Path, path: str | Path) -> Path:
-    return Path(os.path.realpath(Path(directory, path)))
-
-
-def source_of(item: BuildObject) -> Path:
-    return real_path(item.directory, item.subject)
-
-
-class Reader:
+class SpecReader:
     """Knows which files of a build are modules, archives of modules and shared libraries."""
 
     def __init__(
@@ -64,14 +57,14 @@ class Reader:
         self._by_source: dict[Path, list[str]] = collections.defaultdict(list)
         self._by_file_name: dict[str, list[str]] = collections.defaultdict(list)
         for name, item in modules.items():
-            self._by_source[source_of(item)].append(name)
+            self._by_source[item.real_source].append(name)
             if not item.overwritten:
                 self._by_path[real_path(item.directory, item.path)] = name
                 self._by_file_name[item.path.name].append(name)
         self._archives: dict[Path, Archive] = {}
         self._to_unpack: set[Path] = set()
         self._libraries: dict[Path, str] = {}
-        self._partial_links: dict[Path, tuple[Path, LinkerCommand]] = {}
+        self._partial_links: dict[Path, LinkerCommand] = {}
         self._partials: dict[Path, Partial] = {}
         self._assembled: dict[tuple[Path, Path], Stored] = {}
 
@@ -103,10 +96,9 @@ class Reader:
         if may_be_part or (thin and any(map(archives.is_archive, files))):
             self._to_unpack.add(path)
 
-    def resolve(self, command: DriverCommand) -> tuple[Path, LinkerCommand]:
-        """The link's directory and its linker's command. Raises `ProcessFailed`."""
+    def resolve(self, command: DriverCommand) -> LinkerCommand:
+        """The linker's own command. Raises `ProcessFailed`."""
         link = linker_command.resolve(self._manager, command)
-        output = real_path(command.directory, link.output)
         for source, language in command.sources.items():
             # Assembly that the link command itself compiles leaves no object on disk.
             path = real_path(command.directory, source)
@@ -116,8 +108,8 @@ class Reader:
                     flags = [*without_side_outputs(command.flags), "-w", "-c", "-x", language]
                     words = [command.compiler, *flags, source, "-o", str(file)]
                     self._manager.run(words, cwd=command.directory, env=command.environment)
-                    self._assembled[path, output] = Stored(file.name, file.read_bytes())
-        return Path(command.directory), link
+                    self._assembled[path, link.real_output] = Stored(file.name, file.read_bytes())
+        return link
 
     def is_link(self, command: DriverCommand) -> bool:
         program = command.compiler
@@ -128,11 +120,11 @@ class Reader:
     def name_of(self, path: Path) -> str:
         return str(path.relative_to(self._top) if path.is_relative_to(self._top) else path)
 
-    def recipes(self, links: Iterable[tuple[Path, LinkerCommand]]) -> list[Recipe]:
-        """A recipe for each pair of a directory and a final link. Raises `ProcessFailed`."""
-        outputs = {real_path(folder, link.output): (folder, link) for folder, link in links}
-        self._partial_links = {path: step for path, step in outputs.items() if step[1].is_partial}
-        for path, (_, link) in outputs.items():
+    def specs(self, links: Iterable[LinkerCommand]) -> list[LinkSpec]:
+        """A spec for each link but the partial ones. Raises `ProcessFailed`."""
+        outputs = {link.real_output: link for link in links}
+        self._partial_links = {path: link for path, link in outputs.items() if link.is_partial}
+        for path, link in outputs.items():
             options = set(map(option_name, link.arguments))
             # Without a soname, its users would record the scratch path and change in size.
             named = options & {"soname", "h"} or not path.exists()
@@ -147,26 +139,25 @@ class Reader:
                 for each in archive.members
             )
             self._archives[path] = dataclasses.replace(archive, members=tuple(members))
-        return [self._recipe(p, *step) for p, step in outputs.items() if not step[1].is_partial]
+        return [self._spec(link) for link in outputs.values() if not link.is_partial]
 
-    def _recipe(self, output: Path, directory: Path, link: LinkerCommand) -> Recipe:
-        found = _Inputs(self, directory.resolve(), output, link)
+    def _spec(self, link: LinkerCommand) -> LinkSpec:
+        found = _LinkArguments(self, link)
         # Debug information has no size, and copying it takes most of a link's time.
-        recipe = Recipe(
-            self.name_of(output),
+        spec = LinkSpec(
+            self.name_of(link.real_output),
             link.linker,
-            str(directory.resolve()),
+            str(found.directory),
             (*found.arguments, "--strip-debug"),
             tuple(dict.fromkeys(found.files)),
             indirect=tuple(found.indirect),
         )
-        commands = (self._modules[name].command for name in recipe.modules)
-        lto = any(command and command.lto for command in commands)
+        lto = any(self._modules[name].uses_lto for name in spec.modules)
         linker = Path(link.linker).name
         # Many links run at once, but an LTO link needs its threads.
         more = ["--threads=1"] * (linker.startswith(("ld.lld", "wasm-ld")) and not lto)
         more += ["--no-demangle"] * linker.startswith("wasm-ld")
-        return dataclasses.replace(recipe, arguments=(*recipe.arguments, *more), without_lto=lto)
+        return dataclasses.replace(spec.with_options(*more), uses_lto=lto)
 
     def knows(self, path: Path) -> bool:
         """Whether the file exists, or will once the build has run."""
@@ -195,7 +186,7 @@ class Reader:
             return Object(self._by_path[path])
         if path in self._partial_links:
             # Taken off the list first, so that a link that names its own output ends.
-            self._partials[path] = Partial(self._recipe(path, *self._partial_links.pop(path)))
+            self._partials[path] = Partial(self._spec(self._partial_links.pop(path)))
         if path in self._partials:
             return self._partials[path] if self._partials[path].link.modules else None
         if (path not in self._archives or path in self._to_unpack) and archives.is_archive(path):
@@ -242,13 +233,13 @@ class Reader:
         return member
 
 
-class _Inputs:
+class _LinkArguments:
     """The arguments of one link, with each file that must be made again in its place."""
 
-    def __init__(self, reader: Reader, directory: Path, output: Path, link: LinkerCommand) -> None:
+    def __init__(self, reader: SpecReader, link: LinkerCommand) -> None:
         self._reader = reader
-        self._directory = directory
-        self._output = output
+        self.directory = Path(link.directory).resolve()
+        self._output = link.real_output
         self._folders = [word[2:] for word in link.arguments if word.startswith("-L")]
         self._opens_placed = "lld" not in Path(link.linker).name
         # By their names as the link spells them.
@@ -272,20 +263,20 @@ class _Inputs:
         elif option or option_name(before) in ("R", "just-symbols"):
             self._note(name)
             return word
-        path = real_path(self._directory, name)
+        path = real_path(self.directory, name)
         return self._reader.compiled(path, self._output) or self._take(name) or word
 
     def _search(self, names: Sequence[str], folders: Sequence[str]) -> str | None:
         """The file that the linker finds, or will find once the build has run."""
         paths = (os.path.join(folder, name) for folder in folders for name in names)  # noqa: PTH118 (keeps the spelling)
-        return next((p for p in paths if self._reader.knows(real_path(self._directory, p))), None)
+        return next((p for p in paths if self._reader.knows(real_path(self.directory, p))), None)
 
     def _note(self, name: str) -> None:
-        if os.path.isfile(path := real_path(self._directory, name)):  # noqa: PTH113 (a long word is no error)
+        if os.path.isfile(path := real_path(self.directory, name)):  # noqa: PTH113 (a long word is no error)
             self.files.append(str(path))
 
     def _take(self, name: str) -> File | Library | None:
-        path = real_path(self._directory, name)
+        path = real_path(self.directory, name)
         if library := self._reader.library(path):
             return library
         ours = self._reader.file(path)
@@ -299,7 +290,7 @@ class _Inputs:
             self.files += [member for member in ours.members if isinstance(member, str)]
         elif isinstance(ours, Partial):
             self.files += ours.link.files
-        return dataclasses.replace(ours, path=relative(self._directory, name))
+        return dataclasses.replace(ours, path=relative(self.directory, name))
 
     def _read_script(self, script: str, text: str | None) -> None:
         if text is None:
@@ -329,7 +320,7 @@ class _Inputs:
             pattern = name.rstrip("/")
             named = (*absolute, *self._scripts)
             if any(fnmatch.fnmatchcase(p, pattern) or p.startswith(f"{pattern}/") for p in named):
-                return relative(self._directory, name)
+                return relative(self.directory, name)
             return name
 
         needed = {n for n, t in self._scripts.items() if linker_script.with_paths(t, moved) != t}
@@ -337,7 +328,7 @@ class _Inputs:
             return
         for name, text in self._scripts.items():
             content = os.fsencode(linker_script.with_paths(text, moved))
-            path = relative(self._directory, name)
+            path = relative(self.directory, name)
             if name in needed:
                 self.indirect.append(Stored(Path(name).name, content, path=path))
         for position, word in enumerate(self.arguments):

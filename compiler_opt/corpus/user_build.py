@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from compiler_opt.clang import response_file
+from compiler_opt.clang import configurations, response_file
+from compiler_opt.clang.build_object import BuildObject
 from compiler_opt.clang.driver_command import DriverCommand, implied_object
-from compiler_opt.corpus import configurations, limits
-from compiler_opt.corpus.outcome import Outcome, Result
+from compiler_opt.corpus import limits
+from compiler_opt.corpus.outcome import ExtractOutcome, ExtractResult
 from compiler_opt.errors import UserError
-from compiler_opt.link.build_copy import is_image
+from compiler_opt.link.discovery.build_copy import is_image
 
 INPUT_TYPES = ("json", "params", "directory", "bazel_aquery")
 # Bazel gives the second to a library that is linked whole.
@@ -23,28 +24,22 @@ _OBJECT_SUFFIXES = (".o", ".obj")
 
 
 @dataclasses.dataclass(frozen=True)
-class BuildObject:
-    subject: str
-    """What to call it in messages. With a `command`, this is the source file."""
-    directory: Path
-    """What the paths in its command are relative to."""
-    path: Path
-    command: DriverCommand | None = None
-    overwritten: bool = False
-    """Whether the file at `path` comes from some other command."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Build:
+class UserBuild:
     origin: Path
     objects: list[BuildObject]
-    rejected: list[Result]
+    rejected: list[ExtractResult]
     """The entries that name no object of their own."""
+
+    @property
+    def top_folder(self) -> Path:
+        """The build folder. The source folder often has a symbolic link to its database."""
+        origin = self.origin.resolve()
+        return origin if origin.is_dir() else origin.parent
 
 
 def read_build(
     path: Path, input_type: str = "json", obj_base_dir: Path = Path(), targets: Sequence[str] = ()
-) -> Build:
+) -> UserBuild:
     """Reads one of `INPUT_TYPES`. For "json", `path` may be the folder that holds the database.
 
     `targets` such as `Release/app` choose among the configurations of Ninja Multi-Config.
@@ -87,7 +82,7 @@ def _absolute(directory: Path, path: str = "") -> Path:
     return Path(os.path.normpath(directory.absolute() / path))
 
 
-def _objects_at(paths: list[str], base: Path) -> list[BuildObject | Result]:
+def _objects_at(paths: list[str], base: Path) -> list[BuildObject | ExtractResult]:
     return [BuildObject(path, _absolute(base), base.absolute() / path) for path in paths]
 
 
@@ -109,7 +104,7 @@ def _read_json(path: Path) -> Any:
         raise UserError(f"{path} is not valid JSON: {error}. Check --input_type.") from None
 
 
-def _database_entries(database: Path, targets: Sequence[str]) -> list[BuildObject | Result]:
+def _database_entries(database: Path, targets: Sequence[str]) -> list[BuildObject | ExtractResult]:
     entries = _read_json(database)
     if not isinstance(entries, list):
         raise UserError(f"{database} is not a list of compile commands. Check --input_type.")
@@ -118,12 +113,12 @@ def _database_entries(database: Path, targets: Sequence[str]) -> list[BuildObjec
             f"{database} has no entries. If bear wrote it, clean the build and record it again."
         )
     limits.check_count(len(entries), database)
-    read: list[BuildObject | Result] = []
+    read: list[BuildObject | ExtractResult] = []
     for number, entry in enumerate(entries, start=1):
         try:
             read.append(_database_entry(entry, database.parent))
         except ValueError as error:
-            read.append(Result(f"entry {number}", Outcome.BAD_ENTRY, str(error)))
+            read.append(ExtractResult(f"entry {number}", ExtractOutcome.BAD_ENTRY, str(error)))
     commands = [each.command for each in read if isinstance(each, BuildObject) and each.command]
     if not (chosen := configurations.choose(commands, targets)):
         return read
@@ -132,7 +127,7 @@ def _database_entries(database: Path, targets: Sequence[str]) -> list[BuildObjec
     return [each for each, text in zip(read, texts, strict=True) if not text or text[1] in chosen]
 
 
-def _database_entry(entry: Any, database_folder: Path) -> BuildObject | Result:
+def _database_entry(entry: Any, database_folder: Path) -> BuildObject | ExtractResult:
     if not isinstance(entry, dict):
         raise ValueError("it is not a JSON object")
     words = entry.get("arguments") or shlex.split(_text(entry, "command"))
@@ -148,9 +143,9 @@ def _database_entry(entry: Any, database_folder: Path) -> BuildObject | Result:
     source: str = command.source or next(listed, "") or file
     language = command.sources.get(source, "")
     if language.startswith("assembler"):
-        return Result(source, Outcome.ASSEMBLY)
+        return ExtractResult(source, ExtractOutcome.ASSEMBLY)
     if command.stops_early or language.endswith("-header") or not source:
-        return Result(source or command.compiler, Outcome.NOT_A_COMPILE)
+        return ExtractResult(source or command.compiler, ExtractOutcome.NOT_A_COMPILE)
     if command.links and language:
         # The command goes from source to program, so its object is never on disk.
         path = directory / implied_object(source)
@@ -224,20 +219,20 @@ def _linked_objects(arguments: list[str]) -> list[str]:
     return [argument for argument in arguments if not argument.startswith("-")]
 
 
-def without_repeats(origin: Path, entries: list[BuildObject | Result]) -> Build:
+def without_repeats(origin: Path, entries: list[BuildObject | ExtractResult]) -> UserBuild:
     """Of several commands with one output, the last made the file that is on disk."""
     objects: list[BuildObject] = []
-    rejected: list[Result] = []
+    rejected: list[ExtractResult] = []
     sources: dict[Path, set[Path]] = {}
     for entry in reversed(entries):
-        if isinstance(entry, Result):
+        if isinstance(entry, ExtractResult):
             rejected.append(entry)
             continue
         later = sources.setdefault(_absolute(entry.path), set())
         source = _absolute(entry.directory, entry.subject)
         if source in later:
-            rejected.append(Result(entry.subject, Outcome.REPEATED))
+            rejected.append(ExtractResult(entry.subject, ExtractOutcome.REPEATED))
         else:
             objects.append(dataclasses.replace(entry, overwritten=True) if later else entry)
             later.add(source)
-    return Build(origin, objects[::-1], rejected[::-1])
+    return UserBuild(origin, objects[::-1], rejected[::-1])

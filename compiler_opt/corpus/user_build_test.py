@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compiler_opt.corpus.build import read_build
-from compiler_opt.corpus.outcome import Outcome
+from compiler_opt.corpus.outcome import ExtractOutcome
+from compiler_opt.corpus.user_build import read_build
 from compiler_opt.errors import UserError
 
 
@@ -31,13 +31,13 @@ def test_where_the_object_is(tmp_path, entry, path):
 @pytest.mark.parametrize(
     ("entry", "outcome"),
     [
-        ({"command": "cc -c a.S"}, Outcome.ASSEMBLY),
-        ({"command": "cc -E a.c"}, Outcome.NOT_A_COMPILE),
-        ({"command": "cc -x c++-header -c pch.cxx -o pch.pch"}, Outcome.NOT_A_COMPILE),
-        ({"command": "cc a.o -o a"}, Outcome.NOT_A_COMPILE),
-        ({"command": "cc -c 'a.c"}, Outcome.BAD_ENTRY),
-        ({"file": "a.c"}, Outcome.BAD_ENTRY),
-        ("cc -c a.c", Outcome.BAD_ENTRY),
+        ({"command": "cc -c a.S"}, ExtractOutcome.ASSEMBLY),
+        ({"command": "cc -E a.c"}, ExtractOutcome.NOT_A_COMPILE),
+        ({"command": "cc -x c++-header -c pch.cxx -o pch.pch"}, ExtractOutcome.NOT_A_COMPILE),
+        ({"command": "cc a.o -o a"}, ExtractOutcome.NOT_A_COMPILE),
+        ({"command": "cc -c 'a.c"}, ExtractOutcome.BAD_ENTRY),
+        ({"file": "a.c"}, ExtractOutcome.BAD_ENTRY),
+        ("cc -c a.c", ExtractOutcome.BAD_ENTRY),
     ],
 )
 def test_entries_without_an_object(tmp_path, entry, outcome):
@@ -50,7 +50,7 @@ def test_the_last_command_owns_a_shared_output(tmp_path):
         ("a/x.c", True),
         ("b/x.c", False),
     ]
-    assert [result.outcome for result in build.rejected] == [Outcome.REPEATED]
+    assert [result.outcome for result in build.rejected] == [ExtractOutcome.REPEATED]
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from compiler_opt.clang import tools
 from compiler_opt.clang.toolchain import Toolchain
-from compiler_opt.link import elf
-from compiler_opt.link.functions import Function
-from compiler_opt.link.instructions import (
+from compiler_opt.link.elf import elf
+from compiler_opt.link.elf.functions import Function
+from compiler_opt.link.elf.instructions import (
     ADDRESS,
     ARCHITECTURES,
     BRANCH,
@@ -26,8 +26,8 @@ from compiler_opt.link.instructions import (
     RETURN,
     STACK,
     TOUCH,
-    Step,
-    Steps,
+    Operation,
+    Operations,
 )
 from compiler_opt.process.cancellation import CancellationManager
 
@@ -57,10 +57,10 @@ class Frame:
 
 @dataclasses.dataclass
 class _Listing:
-    """The steps of one section, each with the address of its instruction."""
+    """The ops of one section, each with the address of its instruction."""
 
     addresses: list[int] = dataclasses.field(default_factory=list)
-    steps: list[Step] = dataclasses.field(default_factory=list)
+    ops: list[Operation] = dataclasses.field(default_factory=list)
 
 
 def read(
@@ -84,7 +84,7 @@ def _disassemble(
     flags = ("-d", "--no-show-raw-insn", "--print-imm-hex", *architecture.objdump_flags)
     listings = {index: _Listing() for index, each in enumerate(image.sections) if each.is_code}
     waiting = iter(listings)
-    known: dict[str, Steps] = {}
+    known: dict[str, Operations] = {}
     listing = _Listing()
     with (
         manager.scratch_folder() as folder,
@@ -99,17 +99,17 @@ def _disassemble(
                     name = section.encode("latin-1").decode(errors="backslashreplace")
                     listing = listings[next(i for i in waiting if image.sections[i].name == name)]
                     continue
-                if (steps := known.get(text)) is None:
+                if (ops := known.get(text)) is None:
                     mnemonic, _, rest = text.partition("\t")
                     try:
-                        steps = architecture.decode(mnemonic, rest.strip())
+                        ops = architecture.decode(mnemonic, rest.strip())
                     except (ValueError, IndexError):
-                        steps = ()  # Data among the code can read as any odd instruction.
+                        ops = ()  # Data among the code can read as any odd instruction.
                     if "<" not in text:
-                        known[text] = steps
-                for step in steps:
+                        known[text] = ops
+                for op in ops:
                     listing.addresses.append(int(address, 16))
-                    listing.steps.append(step)
+                    listing.ops.append(op)
     return listings
 
 
@@ -140,7 +140,7 @@ class _Code:
         self.frame_routines: dict[int, int] = {}
         for index, function in enumerate(functions):
             if image.machine == "EM_386":
-                returns = (step[1] for step in self.span(index).steps if step[0] == RETURN)
+                returns = (op[1] for op in self.span(index).ops if op[0] == RETURN)
                 self.pops[index] = next(returns, 0)
             elif match := _SAVE_OR_RESTORE.fullmatch(function.symbols[0]):
                 size = self.saved_bytes(int(match[2]))
@@ -155,7 +155,7 @@ class _Code:
         listing = self.listings[function.section]
         first = bisect.bisect_left(listing.addresses, function.start)
         last = bisect.bisect_left(listing.addresses, function.end)
-        return _Listing(listing.addresses[first:last], listing.steps[first:last])
+        return _Listing(listing.addresses[first:last], listing.ops[first:last])
 
     def function_at(self, address: int, section: int) -> int | None:
         """Overlays share addresses, so the caller's own section comes first."""
@@ -168,7 +168,7 @@ class _Code:
 
 
 class _Walk:
-    """Visits each step of a function once, with the registers of the first path to reach it."""
+    """Visits each op of a function once, with the registers of the first path to reach it."""
 
     def __init__(self, code: _Code, index: int) -> None:
         self._code = code
@@ -181,11 +181,11 @@ class _Walk:
         self._called_by_register: set[int] = set()
         # The function, and the outlined code that it is in.
         self._running = [index]
-        self._visited = bytearray(len(self._listing.steps) + 1)
+        self._visited = bytearray(len(self._listing.ops) + 1)
         self._labels = {
-            bisect.bisect_left(self._listing.addresses, step[1])
-            for step in self._listing.steps
-            if step[0] in (JUMP, BRANCH) and self._is_inside(step[1])
+            bisect.bisect_left(self._listing.addresses, op[1])
+            for op in self._listing.ops
+            if op[0] in (JUMP, BRANCH) and self._is_inside(op[1])
         }
         self._pending: list[tuple[int, _Registers]] = [(0, {"sp": STACK})]
         # A call may never return, so a branch to what follows it knows the stack better.
@@ -214,28 +214,28 @@ class _Walk:
         return self._frame
 
     def _follow(self, position: int, registers: _Registers) -> None:
-        steps, addresses, visited = self._listing.steps, self._listing.addresses, self._visited
+        ops, addresses, visited = self._listing.ops, self._listing.addresses, self._visited
         otherwise: _Registers | None = None
         at_last_branch = registers["sp"]
-        while position < len(steps):
+        while position < len(ops):
             if visited[position]:
                 return
             visited[position] = 1
-            step = steps[position]
-            kind = step[0]
+            op = ops[position]
+            kind = op[0]
             position += 1
-            if kind == FORGET and step[1] != "sp":
-                registers.pop(step[1], None)
+            if kind == FORGET and op[1] != "sp":
+                registers.pop(op[1], None)
             elif kind < PERHAPS:
-                self._assign(step, addresses[position - 1], registers)
+                self._assign(op, addresses[position - 1], registers)
             elif kind == PERHAPS:
                 otherwise = otherwise or dict(registers)
             elif kind == RETURN:
                 return
-            elif step[1] not in self._code.patches:
+            elif op[1] not in self._code.patches:
                 if registers["sp"] < STACK // 2:
                     registers["sp"] = STACK  # Start-up code has set up a new stack.
-                target = self._target(step, addresses[position - 1], registers)
+                target = self._target(op, addresses[position - 1], registers)
                 if kind in (CALL, CALL_PIECE) and not self._is_long_jump(target, registers):
                     self._call(kind, target, registers)
                     self._calls[position - 1] = dict(registers)
@@ -247,7 +247,7 @@ class _Walk:
                     # After an epilogue it is a tail call through a pointer.
                     if (
                         kind == JUMP
-                        and not isinstance(step[1], int)
+                        and not isinstance(op[1], int)
                         and registers["sp"] <= at_last_branch
                     ):
                         self._tables[position - 1] = registers
@@ -276,18 +276,18 @@ class _Walk:
             return
         if kind == CALL_PIECE:
             # The standard link has no __riscv_save_N. N follows from the registers that are used.
-            written = (step[1] for step in self._with_outlined() if step[0] < PERHAPS)
+            written = (op[1] for op in self._with_outlined() if op[0] < PERHAPS)
             used = max([0, *(_SAVED_REGISTERS.get(register, 0) for register in written)])
             self._set("sp", registers["sp"] - code.saved_bytes(used), registers)
         else:
             for register in registers.keys() - code.architecture.preserved:
                 del registers[register]
 
-    def _with_outlined(self) -> Iterator[Step]:
-        for step in self._listing.steps:
-            yield step
-            if step[0] == CALL_PIECE and (to := self._code.starts.get(step[1], -1)) >= 0:
-                yield from self._code.span(to).steps
+    def _with_outlined(self) -> Iterator[Operation]:
+        for op in self._listing.ops:
+            yield op
+            if op[0] == CALL_PIECE and (to := self._code.starts.get(op[1], -1)) >= 0:
+                yield from self._code.span(to).ops
 
     def _leave(self, target: int, registers: _Registers, pushed: int) -> bool:
         """Notes a call or tail call. True if the callee is only a piece of this function."""
@@ -316,23 +316,23 @@ class _Walk:
         listing = self._code.span(index)
         self._running.append(index)
         self._set("sp", registers["sp"] - pushed, registers)
-        for address, step in zip(listing.addresses, listing.steps, strict=True):
-            if step[0] < PERHAPS:
-                self._assign(step, address, registers, self._code.functions[index].section)
-            elif step[0] in (CALL, CALL_PIECE):
-                self._call(step[0], self._target(step, address, registers), registers)
-            elif step[0] in (JUMP, RETURN):
-                target = self._target(step, address, registers) if step[0] == JUMP else None
-                if step[0] == JUMP and not (target and self._leave(target, registers, pushed=0)):
+        for address, op in zip(listing.addresses, listing.ops, strict=True):
+            if op[0] < PERHAPS:
+                self._assign(op, address, registers, self._code.functions[index].section)
+            elif op[0] in (CALL, CALL_PIECE):
+                self._call(op[0], self._target(op, address, registers), registers)
+            elif op[0] in (JUMP, RETURN):
+                target = self._target(op, address, registers) if op[0] == JUMP else None
+                if op[0] == JUMP and not (target and self._leave(target, registers, pushed=0)):
                     for register in registers.keys() - self._code.architecture.preserved:
                         del registers[register]
                 break
         registers["sp"] += pushed
         self._running.pop()
 
-    def _target(self, step: Step, address: int, registers: _Registers) -> int | None:
-        _, target, offset = step
-        if step[0] != BRANCH and self._is_undefined(step, address, registers):
+    def _target(self, op: Operation, address: int, registers: _Registers) -> int | None:
+        _, target, offset = op
+        if op[0] != BRANCH and self._is_undefined(op, address, registers):
             return None
         if isinstance(target, str):
             if (value := registers.get(target)) is None:
@@ -344,9 +344,9 @@ class _Walk:
             self._called_by_register.add(self._code.starts[target])
         return target
 
-    def _is_undefined(self, step: Step, address: int, registers: _Registers) -> bool:
+    def _is_undefined(self, op: Operation, address: int, registers: _Registers) -> bool:
         """lld points a call to an undefined function at itself or, on ARM, at what follows it."""
-        kind, target, offset = step
+        kind, target, offset = op
         if self._code.image.machine == "EM_RISCV" and kind != JUMP:
             is_far = isinstance(target, str) and registers.get(target, 0) + offset == address - 4
             return is_far or target == address
@@ -362,28 +362,28 @@ class _Walk:
         return isinstance(target, int) and self._function.start <= target < self._function.end
 
     def _assign(
-        self, step: Step, address: int, registers: _Registers, section: int | None = None
+        self, op: Operation, address: int, registers: _Registers, section: int | None = None
     ) -> None:
-        kind, register = step[0], step[1]
+        kind, register = op[0], op[1]
         value, may_be_address = None, True
         if kind == COMPUTE:
-            _, _, function, left, right = step
+            _, _, function, left, right = op
             may_be_address = isinstance(left, str) and function is not operator.sub
             left = registers.get(left) if isinstance(left, str) else left
             right = registers.get(right) if isinstance(right, str) else right
             if left is not None and right is not None:
                 value = function(left, right)
         elif kind == ADDRESS:
-            value = step[2]
+            value = op[2]
         elif kind == LOAD:
-            value = self._code.image.word_at(step[2], section or self._function.section)
+            value = self._code.image.word_at(op[2], section or self._function.section)
         elif kind == FROM_PC:
-            added = registers.get(step[2]) if isinstance(step[2], str) else step[2]
-            value = None if added is None else address + added + step[3]
-            may_be_address = step[2] != 0
+            added = registers.get(op[2]) if isinstance(op[2], str) else op[2]
+            value = None if added is None else address + added + op[3]
+            may_be_address = op[2] != 0
         elif kind == TOUCH:
             if (base := registers.get(register, 0)) > STACK // 2:
-                self._lowest = min(self._lowest, base + step[2])
+                self._lowest = min(self._lowest, base + op[2])
             return
         value = self._set(register, value, registers)
         if value and may_be_address:

@@ -3,11 +3,10 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from compiler_opt.link import elf, outlined
-from compiler_opt.link.image import symbol_id
+from compiler_opt.link.elf import elf, outlined
 
 # ThinLTO adds a hash of the module to a static function that other modules use.
 _MODULE_HASH = re.compile(rb"\.llvm\.\d+$")
@@ -57,9 +56,9 @@ class Function:
         return (match[1] or match[2] or b"") if match else None
 
 
-def ids(symbols: Iterable[bytes]) -> frozenset[int]:
-    """With and without ThinLTO's suffix, since a module by itself has none."""
-    return frozenset(symbol_id(s) for each in symbols for s in {each, _MODULE_HASH.sub(b"", each)})
+def plain_symbol(symbol: bytes) -> bytes:
+    """The symbol without the hash that ThinLTO may have added."""
+    return _MODULE_HASH.sub(b"", symbol)
 
 
 def read(image: elf.Elf, symbols: Sequence[elf.Symbol]) -> list[Function]:
@@ -73,7 +72,7 @@ def read(image: elf.Elf, symbols: Sequence[elf.Symbol]) -> list[Function]:
             file = (symbol.name, files[symbol.name])
             files[symbol.name] += 1
         elif symbol.section in code and symbol.name and not symbol.name.startswith((b"$", b".L")):
-            plain = _MODULE_HASH.sub(b"", symbol.name)
+            plain = plain_symbol(symbol.name)
             name = Name(plain, *file) if symbol.binding == elf.LOCAL else Name(plain)
             places[symbol.section, image.code_address(symbol.value)].append((name, symbol))
 

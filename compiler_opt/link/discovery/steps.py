@@ -18,13 +18,13 @@ class Unreadable(Exception):
 
 
 @dataclasses.dataclass(frozen=True)
-class Step:
+class BuildStep:
     commands: list[DriverCommand]
     output: str = ""
     """The file that it makes, where the build system says so."""
 
     @classmethod
-    def parse(cls, script: str, directory: Path, output: str = "") -> "Step":
+    def parse(cls, script: str, directory: Path, output: str = "") -> "BuildStep":
         try:
             return cls(split(script, directory), output)
         except ValueError:

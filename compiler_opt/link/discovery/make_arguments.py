@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compiler_opt.clang.driver_command import DriverCommand
-from compiler_opt.link import make_steps
-from compiler_opt.link.make_steps import DryRun, Make
+from compiler_opt.link.discovery import make_steps
+from compiler_opt.link.discovery.make_steps import DryRun, Make
 
 _SECONDS = 60
 _MAX_VALUES = 6
@@ -40,7 +40,7 @@ class _Score(NamedTuple):
     minus_other_flags: int
 
 
-class _Trial(NamedTuple):
+class _Guess(NamedTuple):
     arguments: dict[str, list[str]]
     """By the variable that they set, or by their kind."""
     run: DryRun
@@ -71,7 +71,7 @@ def goals(images: Sequence[Path], directory: Path) -> list[str]:
     return [*(os.path.relpath(image, directory) for image in images), *map(str, images)]
 
 
-class Search:
+class ArgumentSearch:
     def __init__(
         self, make: Make, directory: Path, recorded: Sequence[DriverCommand], images: Sequence[Path]
     ) -> None:
@@ -97,13 +97,13 @@ class Search:
                 if key in tried or best.arguments.get(name) == words or clock() > deadline:
                     continue
                 tried.add(key)
-                if (trial := self._try(best.arguments | {name: words})).score > best.score:
-                    best = trial
+                if (guess := self._try(best.arguments | {name: words})).score > best.score:
+                    best = guess
                     break
             else:
                 return list(itertools.chain(*best.arguments.values())), best.run
 
-    def _try(self, arguments: dict[str, list[str]]) -> _Trial:
+    def _try(self, arguments: dict[str, list[str]]) -> _Guess:
         run = self._make.dry_run(self._directory, list(itertools.chain(*arguments.values())))
         compiles = _compiles(run.commands)
         pairs = self._pairs(compiles)
@@ -113,7 +113,7 @@ class Search:
             sum(_compiler_name(real) == _compiler_name(dry) for real, dry in pairs),
             -sum(len(_compile_flags(real) ^ _compile_flags(dry)) for real, dry in pairs),
         )
-        return _Trial(arguments, run, compiles, score)
+        return _Guess(arguments, run, compiles, score)
 
     def _pairs(
         self, compiles: Mapping[tuple[str, str], DriverCommand]
@@ -126,7 +126,7 @@ class Search:
             if key[0] in by_source
         ]
 
-    def _candidates(self, best: _Trial) -> Iterator[tuple[str, list[str]]]:
+    def _candidates(self, best: _Guess) -> Iterator[tuple[str, list[str]]]:
         pairs = self._pairs(best.compiles)
         if not pairs and not make_steps.has_makefile(self._directory):
             for file in make_steps.other_makefiles(self._directory):
@@ -152,7 +152,7 @@ class Search:
         for name in re.findall(r"^\s*(\w+)\s*[:?]*=\s*gcc\s*$", self._text, re.MULTILINE):
             yield name, "clang"
 
-    def _folders(self, best: _Trial) -> Iterator[tuple[str, str]]:
+    def _folders(self, best: _Guess) -> Iterator[tuple[str, str]]:
         """Variables that choose a board or an output folder, with values from the paths."""
         missing = [key for key in self._recorded if key not in best.compiles]
         unwanted = [key for key in best.compiles if key not in self._recorded]

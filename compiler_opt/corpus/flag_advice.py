@@ -8,7 +8,7 @@ from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus.corpus import Corpus, level_of
 from compiler_opt.link import link, linker_command, sizes
 from compiler_opt.link.bitcode_inputs import option_name
-from compiler_opt.link.recipe import Recipe
+from compiler_opt.link.spec import LinkSpec
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 
@@ -33,8 +33,8 @@ def find(
 
     Where `objects` lacks a module, they are pointed out without a size.
     """
-    recipes = [recipe for program in corpus.programs for recipe in program.links]
-    return compile_savings(corpus) + _link_savings(recipes, manager, toolchain, objects)
+    specs = [spec for program in corpus.programs for spec in program.links]
+    return compile_savings(corpus) + _link_savings(specs, manager, toolchain, objects)
 
 
 def compile_savings(corpus: Corpus) -> list[Saving]:
@@ -58,13 +58,13 @@ def compile_savings(corpus: Corpus) -> list[Saving]:
 
 
 def _link_savings(
-    recipes: Sequence[Recipe],
+    specs: Sequence[LinkSpec],
     manager: CancellationManager,
     toolchain: Toolchain,
     objects: Mapping[str, bytes],
 ) -> list[Saving]:
-    def size(variant: Sequence[Recipe]) -> int | None:
-        if any(r.without_lto or not objects.keys() >= set(r.modules) for r in variant):
+    def size(variant: Sequence[LinkSpec]) -> int | None:
+        if any(r.uses_lto or not objects.keys() >= set(r.modules) for r in variant):
             return None
         try:
             with link.images(manager, toolchain, objects, variant) as paths:
@@ -73,46 +73,46 @@ def _link_savings(
             return None
 
     # wasm-ld drops unused code by default, and cannot fold.
-    recipes = [recipe for recipe in recipes if "wasm-ld" not in recipe.linker]
-    linkers = {recipe.linker for recipe in recipes}
+    specs = [spec for spec in specs if "wasm-ld" not in spec.linker]
+    linkers = {spec.linker for spec in specs}
     lld = {linker for linker in linkers if linker_command.is_lld(manager, linker)}
-    collecting = [r if _collects(r) else _with(r, "--gc-sections", r.linker) for r in recipes]
+    collecting = [r if _collects(r) else _with(r, "--gc-sections", r.linker) for r in specs]
     folding = [
         r
         if _folds(r)
         else _with(r, "--icf=safe", r.linker if r.linker in lld else toolchain.linker)
         for r in collecting
     ]
-    switch = "-fuse-ld=lld " if any(not _folds(r) and r.linker not in lld for r in recipes) else ""
+    switch = "-fuse-ld=lld " if any(not _folds(r) and r.linker not in lld for r in specs) else ""
     steps = [
         (collecting, "-Wl,--gc-sections", "the link keeps code and data that nothing uses"),
         (folding, f"{switch}-Wl,--icf=safe", "the link keeps functions with identical code apart"),
     ]
     savings = []
-    before = size(recipes) if folding != recipes else None
+    before = size(specs) if folding != specs else None
     for variant, flags, reason in steps:
-        if variant != recipes:
+        if variant != specs:
             after = size(variant)
             saved = None if before is None or after is None else before - after
             if saved is None or saved > 0:
                 savings.append(Saving(flags, "link", reason, saved))
-            recipes, before = variant, after
+            specs, before = variant, after
     return savings
 
 
-def _with(recipe: Recipe, flag: str, linker: object) -> Recipe:
-    return dataclasses.replace(recipe, linker=str(linker), arguments=(*recipe.arguments, flag))
+def _with(spec: LinkSpec, flag: str, linker: object) -> LinkSpec:
+    return dataclasses.replace(spec, linker=str(linker), arguments=(*spec.arguments, flag))
 
 
-def _last(recipe: Recipe, *options: str) -> str:
+def _last(spec: LinkSpec, *options: str) -> str:
     """The last use of one of `options`, without dashes."""
-    words = (word for word in recipe.arguments if isinstance(word, str))
+    words = (word for word in spec.arguments if isinstance(word, str))
     return ["", *(w.lstrip("-") for w in words if option_name(w) in options)][-1]
 
 
-def _collects(recipe: Recipe) -> bool:
-    return _last(recipe, "gc-sections", "no-gc-sections") == "gc-sections"
+def _collects(spec: LinkSpec) -> bool:
+    return _last(spec, "gc-sections", "no-gc-sections") == "gc-sections"
 
 
-def _folds(recipe: Recipe) -> bool:
-    return _last(recipe, "icf") not in ("", "icf=none")
+def _folds(spec: LinkSpec) -> bool:
+    return _last(spec, "icf") not in ("", "icf=none")

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from compiler_opt.link import elf
-from compiler_opt.link.call_graph import Node
-from compiler_opt.link.frames import Frame
-from compiler_opt.link.functions import Function, Name
+from compiler_opt.link.elf import elf
+from compiler_opt.link.elf.call_graph import Node
+from compiler_opt.link.elf.frames import Frame
+from compiler_opt.link.elf.functions import Function, Name
 
 _STUBS = re.compile(r"\.i?plt(\..*)?|\.glink|\.MIPS\.stubs")
 # A static glibc brings the last one.
@@ -28,7 +28,7 @@ class Crossing(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Sections:
+class CodeSections:
     main: str
     # The section and size of each function outside the main section.
     placed: dict[Name, tuple[str, int]]
@@ -79,11 +79,11 @@ def read(
     names: dict[int, str],
     functions: Sequence[Function],
     graph: tuple[Sequence[Frame], Sequence[Node]] | None,
-) -> Sections:
+) -> CodeSections:
     placed: dict[Name, tuple[str, int]] = {}
     unplaced: set[Name] = set()
     if len(set(names.values())) <= 1:
-        return Sections(main, placed, None, {}, {})
+        return CodeSections(main, placed, None, {}, {})
     for function in functions:
         if function.section in names and not function.is_outlined and function.thunk_for is None:
             if names[function.section] == main:
@@ -97,13 +97,13 @@ def read(
             if name != main:
                 placed[Name(b"the code", number=index)] = (name, image.sections[index].size)
     if graph is None:
-        return Sections(main, placed, frozenset(unplaced), None, {})
+        return CodeSections(main, placed, frozenset(unplaced), None, {})
     counts: collections.Counter[Crossing] = collections.Counter()
     involved: dict[Crossing, set[frozenset[bytes]]] = {}
     for crossing, symbols in _crossings(names, functions, *graph):
         counts[crossing] += 1
         involved.setdefault(crossing, set()).update(symbols)
-    return Sections(main, placed, frozenset(unplaced), dict(counts), involved)
+    return CodeSections(main, placed, frozenset(unplaced), dict(counts), involved)
 
 
 def _crossings(

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from compiler_opt.link import call_graph, stack
-from compiler_opt.link.call_graph import Node
-from compiler_opt.link.functions import Name
+from compiler_opt.link.elf import call_graph, stack
+from compiler_opt.link.elf.call_graph import Node
+from compiler_opt.link.elf.functions import Name
 
 
 def graph(**functions):

@@ -3,7 +3,7 @@ from io import BytesIO
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from compiler_opt.link import elf
+from compiler_opt.link.elf import elf
 from compiler_opt.testing.images import Builder
 
 SOURCE = """int g(int), n = 1;

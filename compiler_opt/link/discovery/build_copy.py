@@ -11,7 +11,7 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
-from compiler_opt.link.steps import Unreadable
+from compiler_opt.link.discovery.steps import Unreadable
 
 _MAX_FILES = 500_000
 _MAX_BYTES = 8_000_000_000

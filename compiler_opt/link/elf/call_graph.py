@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compiler_opt.link import elf
-from compiler_opt.link.frames import Frame
-from compiler_opt.link.functions import Function, Name
+from compiler_opt.link.elf import elf
+from compiler_opt.link.elf.frames import Frame
+from compiler_opt.link.elf.functions import Function, Name
 
 _UNWIND = (".eh_frame", ".ARM.ex", ".gcc_except_table")
 

@@ -7,13 +7,13 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from compiler_opt.clang import configurations
+from compiler_opt.clang.build_object import BuildObject
 from compiler_opt.clang.driver_command import DriverCommand
-from compiler_opt.corpus import configurations
-from compiler_opt.corpus.build import Build
 from compiler_opt.errors import UserError
-from compiler_opt.link import make_arguments, make_steps, ninja_steps
-from compiler_opt.link.make_steps import DryRun, Make
-from compiler_opt.link.steps import Step, Unreadable, split
+from compiler_opt.link.discovery import make_arguments, make_steps, ninja_steps
+from compiler_opt.link.discovery.make_steps import DryRun, Make
+from compiler_opt.link.discovery.steps import BuildStep, Unreadable, split
 from compiler_opt.process.cancellation import CancellationManager
 
 # Each folder with a makefile of its own may take a search for make's arguments.
@@ -21,55 +21,54 @@ _MAX_MAKE_FOLDERS = 20
 
 
 @dataclasses.dataclass(frozen=True)
-class Steps:
-    steps: list[Step]
+class StepListing:
+    steps: list[BuildStep]
     from_make: bool = False
     """Then they lack whatever arguments make was given that the compile commands do not show."""
     notes: Sequence[str] = ()
 
 
-def top_folder(build: Build) -> Path:
-    """The build folder. Editors like a link to its database in the source folder."""
-    origin = build.origin.resolve()
-    return origin if origin.is_dir() else origin.parent
-
-
 def read(
-    build: Build, manager: CancellationManager, make_command: str = "", search_make: bool = True
-) -> Steps:
+    top: Path,
+    objects: Sequence[BuildObject],
+    manager: CancellationManager,
+    make_command: str = "",
+    search_make: bool = True,
+) -> StepListing:
     """`make_command` is the user's own, as typed in the build folder. Raises `Unreadable`."""
-    top = top_folder(build)
-    recorded = [item.command for item in build.objects if item.command]
+    recorded = [item.command for item in objects if item.command]
     if make_command:
-        return _given_make(build, make_command, manager)
+        return _given_make(top, objects, make_command, manager)
     # The database may lie apart from the build, as bear's or a filtered one does.
     for folder in dict.fromkeys([top, *(Path(each.directory) for each in recorded[:1])]):
         names = dict.fromkeys(map(configurations.of, recorded))
         manifests = [m for name in names if (m := folder / f"build-{name}.ninja").is_file()]
         if manifests := manifests or list(folder.glob("build.ninja")):
-            return Steps([step for each in manifests for step in ninja_steps.read(each, manager)])
+            return StepListing(
+                [step for each in manifests for step in ninja_steps.read(each, manager)]
+            )
         if (folder / "CMakeFiles" / "TargetDirectories.txt").is_file():
-            return Steps(_cmake_steps(folder))
-    if steps := _kbuild_steps(build):
-        return Steps(steps)
-    return _found_make(build, recorded, manager) if search_make else Steps([])
+            return StepListing(_cmake_steps(folder))
+    if steps := _kbuild_steps(objects):
+        return StepListing(steps)
+    return _found_make(top, objects, recorded, manager) if search_make else StepListing([])
 
 
-def _cmake_steps(top: Path) -> list[Step]:
+def _cmake_steps(top: Path) -> list[BuildStep]:
     """The link steps of CMake's Makefiles, and their rules for custom commands."""
     steps = []
     for line in _text(top / "CMakeFiles" / "TargetDirectories.txt").splitlines():
-        steps.append(Step.parse(_text(Path(line, "link.txt")), Path(line).parents[1]))
+        steps.append(BuildStep.parse(_text(Path(line, "link.txt")), Path(line).parents[1]))
         rules = re.findall(r"^(\S+):.*\n((?:\t.*\n)+)", _text(Path(line, "build.make")), re.M)
         for output, recipe in rules:
             lines = [each for each in recipe.splitlines() if "$(" not in each]
-            steps += [Step.parse(each, top, output) for each in lines]
+            steps += [BuildStep.parse(each, top, output) for each in lines]
     return steps
 
 
-def _kbuild_steps(build: Build) -> list[Step]:
+def _kbuild_steps(objects: Sequence[BuildObject]) -> list[BuildStep]:
     """Kbuild keeps the command that made `X` in `.X.cmd`."""
-    saved = [i for i in build.objects if i.path.with_name(f".{i.path.name}.cmd").is_file()]
+    saved = [i for i in objects if i.path.with_name(f".{i.path.name}.cmd").is_file()]
     if not saved:
         return []
     top = min((item.directory for item in saved), key=lambda folder: len(folder.parts))
@@ -79,13 +78,15 @@ def _kbuild_steps(build: Build) -> list[Step]:
         # Those of a build inside this one, such as another O= folder, start from elsewhere.
         if found and (top / found[1]).parent == file.parent and (top / found[1]).exists():
             script = found[2].replace("$$", "$").replace("$(pound)", "#")
-            steps.append(Step.parse(script, top, found[1]))
+            steps.append(BuildStep.parse(script, top, found[1]))
     return steps
 
 
-def _given_make(build: Build, typed: str, manager: CancellationManager) -> Steps:
+def _given_make(
+    top: Path, objects: Sequence[BuildObject], typed: str, manager: CancellationManager
+) -> StepListing:
     try:
-        commands = split(typed, top_folder(build))
+        commands = split(typed, top)
     except ValueError as error:
         raise UserError(f"--make_command={typed} cannot be read: {error}.") from None
     if not commands or any(Path(each.compiler).name not in ("make", "gmake") for each in commands):
@@ -95,20 +96,22 @@ def _given_make(build: Build, typed: str, manager: CancellationManager) -> Steps
         )
     directories = [Path(os.path.realpath(each.directory)) for each in commands]
     steps = []
-    with make_steps.in_copy(manager, [*_folders(build), *directories]) as (make, _):
+    with make_steps.in_copy(manager, [*_folders(top, objects), *directories]) as (make, _):
         for command, directory in zip(commands, directories, strict=True):
             make.set_environment(command.environment)
             run = make.dry_run(directory, command.arguments)
             if run.errors and not _outputs(run):
                 raise UserError(f"--make_command={typed} fails. Correct it: {run.errors[0]}")
             steps += make.steps(run)
-    return Steps(steps, True)
+    return StepListing(steps, True)
 
 
 def _found_make(
-    build: Build, recorded: Sequence[DriverCommand], manager: CancellationManager
-) -> Steps:
-    top = top_folder(build)
+    top: Path,
+    objects: Sequence[BuildObject],
+    recorded: Sequence[DriverCommand],
+    manager: CancellationManager,
+) -> StepListing:
     folders = sorted({Path(each.directory) for each in recorded}, key=lambda f: (len(f.parts), f))
     starts = [
         folder
@@ -117,11 +120,11 @@ def _found_make(
     ]
     if not starts:
         raise Unreadable(f"{top} has neither a build.ninja nor a Makefile")
-    times = [item.path.stat().st_mtime for item in build.objects if item.path.is_file()]
-    steps: list[Step] = []
+    times = [item.path.stat().st_mtime for item in objects if item.path.is_file()]
+    steps: list[BuildStep] = []
     notes: list[str] = []
     entered: set[Path] = set()
-    with make_steps.in_copy(manager, _folders(build)) as (make, copy):
+    with make_steps.in_copy(manager, _folders(top, objects)) as (make, copy):
         images = [each for each in copy.images if each.stat().st_mtime >= min(times, default=0)]
         for folder in starts:
             if folder in entered or len(notes) >= _MAX_MAKE_FOLDERS:
@@ -137,8 +140,8 @@ def _found_make(
             if run.errors and not _outputs(run):
                 notes[-1] += f", which says: {run.errors[0]}"
     if notes == ["make"]:
-        return Steps(steps, True)
-    return Steps(steps, True, [f"Taking the build to be: {'; '.join(notes)}"])
+        return StepListing(steps, True)
+    return StepListing(steps, True, [f"Taking the build to be: {'; '.join(notes)}"])
 
 
 def _dry_run(
@@ -154,7 +157,7 @@ def _dry_run(
         printed = "\n".join(line for line, _, _ in run.lines)
         if "--mode=" in printed or all(Path(c.compiler).name in printed for c in recorded):
             return [], run
-    words, run = make_arguments.Search(make, folder, recorded, images).run(manager.clock)
+    words, run = make_arguments.ArgumentSearch(make, folder, recorded, images).run(manager.clock)
     made = _outputs(run)
     if others := [image for image in images if image not in made]:
         # The default goal may leave out programs that the build made.
@@ -172,9 +175,9 @@ def _outputs(run: DryRun) -> set[Path]:
     return {Path(c.directory, c.output).resolve() for c in run.commands if c.output}
 
 
-def _folders(build: Build) -> list[Path]:
-    folders = {top_folder(build)}
-    for item in build.objects:
+def _folders(top: Path, objects: Sequence[BuildObject]) -> list[Path]:
+    folders = {top}
+    for item in objects:
         files = (item.path, item.directory / item.subject)
         folders |= {item.directory, *(Path(os.path.normpath(file.parent)) for file in files)}
     return sorted(folders)

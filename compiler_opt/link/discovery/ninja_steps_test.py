@@ -1,6 +1,6 @@
 import pytest
 
-from compiler_opt.link import ninja_steps
+from compiler_opt.link.discovery import ninja_steps
 
 
 @pytest.mark.parametrize(

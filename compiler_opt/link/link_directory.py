@@ -10,22 +10,22 @@ from compiler_opt.errors import UserError
 from compiler_opt.link.archives import Archiver
 from compiler_opt.link.bitcode_inputs import MAGIC
 from compiler_opt.link.link_tree import LinkTree, relative
-from compiler_opt.link.recipe import (
+from compiler_opt.link.spec import (
     Archive,
     Argument,
     File,
     Library,
+    LinkSpec,
     Member,
     Object,
     Partial,
-    Recipe,
     Stored,
 )
 from compiler_opt.process.cancellation import CancellationManager
 
 
-class Workshop:
-    """Runs recipes on one set of objects in `folder`, and makes each of their inputs once.
+class LinkDirectory:
+    """Runs specs on one set of objects in `folder`, and makes each of their inputs once.
 
     The linker sees each file under its `path`, because linker scripts place sections by it.
     """
@@ -44,38 +44,38 @@ class Workshop:
         self._made: dict[Argument, Path] = {}
         self._places = 0
 
-    def link(self, recipe: Recipe) -> Path:
-        """The recipe's image. Those of its `libraries` must have been linked here before."""
-        if absent := [module for module in recipe.modules if module not in self._objects]:
+    def link(self, spec: LinkSpec) -> Path:
+        """The spec's image. Those of its `libraries` must have been linked here before."""
+        if absent := [module for module in spec.modules if module not in self._objects]:
             raise UserError(
-                f"cannot link {recipe.name}: its module {absent[0]} did not compile.\n"
+                f"cannot link {spec.name}: its module {absent[0]} did not compile.\n"
                 "  Fix that, or delete links.json in the corpus to measure by the standard link."
             )
-        output = self._place(recipe.target)
-        directory, words = self.lay_out(recipe)
-        if recipe.without_lto and "wasm" not in recipe.linker and not self._has_bitcode(recipe):
+        output = self._place(spec.target)
+        directory, words = self.lay_out(spec)
+        if spec.uses_lto and "wasm" not in spec.linker and not self._has_bitcode(spec):
             # This only stands in for the LTO link. Firmware may fit its memory with LTO alone.
             words.append("--noinhibit-exec")
         arguments = response_file.write(self._place("arguments"), [*words, "-o", str(output)])
-        self._manager.run([*recipe.launcher, recipe.linker, arguments], cwd=directory)
-        self._made[Library(recipe.target)] = output
+        self._manager.run([*spec.launcher, spec.linker, arguments], cwd=directory)
+        self._made[Library(spec.target)] = output
         return output
 
-    def _has_bitcode(self, recipe: Recipe) -> bool:
-        return any(self._objects[module].startswith(MAGIC) for module in recipe.modules)
+    def _has_bitcode(self, spec: LinkSpec) -> bool:
+        return any(self._objects[module].startswith(MAGIC) for module in spec.modules)
 
-    def lay_out(self, recipe: Recipe) -> tuple[Path, list[str]]:
+    def lay_out(self, spec: LinkSpec) -> tuple[Path, list[str]]:
         """The folder in which the linker sees the real link's names, and a word per argument."""
-        tree = LinkTree(self._place("root"), recipe.directory)
+        tree = LinkTree(self._place("root"), spec.directory)
 
         def word(item: Argument) -> str:
             if isinstance(item, str | Library) or not item.path:
-                return self._word(item, recipe.launcher)
-            self._add(tree, item, item.path, recipe.launcher)
+                return self._word(item, spec.launcher)
+            self._add(tree, item, item.path, spec.launcher)
             return item.path
 
-        words = list(map(word, recipe.arguments))
-        for item in recipe.indirect:
+        words = list(map(word, spec.arguments))
+        for item in spec.indirect:
             word(item)
         tree.fill()
         return tree.directory, words
@@ -107,7 +107,7 @@ class Workshop:
         if isinstance(item, Partial):
             item = Partial(dataclasses.replace(item.link, launcher=launcher))
         if item not in self._made:
-            assert not isinstance(item, Library), f"{item.recipe} must be linked first"
+            assert not isinstance(item, Library), f"{item.target} must be linked first"
             self._made[item] = self._make(item, launcher)
         return str(self._made[item])
 

@@ -1,6 +1,6 @@
-"""Translates llvm-objdump's instructions into the few steps that matter to calls and the stack.
+"""Translates llvm-objdump's instructions into the few ops that matter to calls and the stack.
 
-A step is a tuple that starts with its kind. A value in it is a number or a register's name, and
+A op is a tuple that starts with its kind. A value in it is a number or a register's name, and
 every architecture's stack pointer is called `sp`.
 """
 
@@ -24,8 +24,8 @@ from typing import Any, NamedTuple
     RETURN,  # bytes of the caller's that it pops
 ) = range(12)
 
-Step = tuple[Any, ...]
-Steps = tuple[Step, ...]
+Operation = tuple[Any, ...]
+Operations = tuple[Operation, ...]
 
 _TARGET = re.compile(r"0x([0-9a-f]+)(?: <|$)")
 _NUMBER = re.compile(r"#?(-?(?:0x[0-9a-f]+|\d+))$")
@@ -35,7 +35,7 @@ STACK = 1 << 100
 
 class Architecture(NamedTuple):
     # From an instruction's name and the rest of its line.
-    decode: Callable[[str, str], Steps]
+    decode: Callable[[str, str], Operations]
     # The registers that a call leaves as they were.
     preserved: frozenset[str]
     # Whether a call puts the return address on the stack.
@@ -51,7 +51,7 @@ def _target(text: str) -> int | None:
     return int(match[1], 16) if (match := _TARGET.search(text)) else None
 
 
-def _add(register: str, left: int | str, right: int | str = 0) -> Step:
+def _add(register: str, left: int | str, right: int | str = 0) -> Operation:
     return (COMPUTE, register, operator.add, left, right)
 
 
@@ -101,12 +101,12 @@ _ARM_WRITES_NOTHING = ("st", "cm", "tst", "teq", "it", "v", "nop", "pl", ".", "<
 _WRITE_BACK = re.compile(r"\[sp(?:, (#[^\]]+)\]!|\], (#.+))")
 
 
-def _write_back(operands: str) -> Steps:
+def _write_back(operands: str) -> Operations:
     match = _WRITE_BACK.search(operands)
     return (_add("sp", "sp", _value(match[1] or match[2])),) if match else ()
 
 
-def _arm(mnemonic: str, rest: str) -> Steps:
+def _arm(mnemonic: str, rest: str) -> Operations:
     operands, _, comment = rest.partition("@ ")
     operands = operands.rstrip()
     words = operands.split(", ")
@@ -124,34 +124,34 @@ def _arm(mnemonic: str, rest: str) -> Steps:
         if condition or name[0] == "c":
             return ((BRANCH, None if target == "lr" else target, 0),)
         return ((RETURN, 0),) if target == "lr" else ((JUMP, target, 0),)
-    steps = _arm_data(name, operands, words, comment)
+    ops = _arm_data(name, operands, words, comment)
     if not condition:
-        return steps
-    if steps and steps[-1][0] in (RETURN, JUMP):
+        return ops
+    if ops and ops[-1][0] in (RETURN, JUMP):
         return ((BRANCH, None, 0),)
-    return ((PERHAPS,), *steps) if any(step[1] == "sp" for step in steps) else steps
+    return ((PERHAPS,), *ops) if any(op[1] == "sp" for op in ops) else ops
 
 
-def _arm_data(name: str, operands: str, words: list[str], comment: str) -> Steps:
+def _arm_data(name: str, operands: str, words: list[str], comment: str) -> Operations:
     first = words[0]
     if name in ("push", "pop", "vpush", "vpop", "stmdb") or name.startswith("ldm"):
         listed = operands.partition("{")[2].partition("}")[0].split(", ")
         size = sum(8 if register[:1] == "d" else 4 for register in listed)
         stores = name in ("push", "vpush", "stmdb")
-        steps: list[Step] = [] if stores else [(FORGET, r) for r in listed if r != "sp"]
+        ops: list[Operation] = [] if stores else [(FORGET, r) for r in listed if r != "sp"]
         if first == "sp!" or first[:1] == "{":
-            steps.append(_add("sp", "sp", -size if stores else size))
-        return (*steps, (RETURN, 0)) if "pc" in listed and not stores else tuple(steps)
+            ops.append(_add("sp", "sp", -size if stores else size))
+        return (*ops, (RETURN, 0)) if "pc" in listed and not stores else tuple(ops)
     if name in ("str", "strd"):
         return _write_back(operands)
     if name in ("tbb", "tbh"):
         return ((JUMP, None, 0),)
     if name in ("ldr", "ldrd"):
         place = _target(comment) if "[pc" in operands else None
-        steps = [(FORGET, first) if place is None else (LOAD, first, place), *_write_back(operands)]
+        ops = [(FORGET, first) if place is None else (LOAD, first, place), *_write_back(operands)]
         if first == "pc":
-            steps.append((RETURN, 0) if "[sp" in operands else (JUMP, "pc", 0))
-        return tuple(steps)
+            ops.append((RETURN, 0) if "[sp" in operands else (JUMP, "pc", 0))
+        return tuple(ops)
     if first == "pc":
         if words[1] == "lr":
             return ((RETURN, 0),)
@@ -179,7 +179,7 @@ def _arm_data(name: str, operands: str, words: list[str], comment: str) -> Steps
 _NARROW_REGISTER = re.compile(r"\bw(?=\d|zr)")
 
 
-def _aarch64(name: str, rest: str) -> Steps:
+def _aarch64(name: str, rest: str) -> Operations:
     if name in ("b", "bl"):
         return ((CALL if name == "bl" else JUMP, _target(rest), 0),)
     if name.startswith(("b.", "bc.")) or name in ("cbz", "cbnz", "tbz", "tbnz"):
@@ -221,7 +221,7 @@ _RISC_V_WRITES_NOTHING = frozenset(("sb", "sh", "sw", "sd", "fsw", "fsd", "csrw"
 _RISC_V_PLACE = re.compile(r"(?:(-?\w+)\()?(\w+)\)?")
 
 
-def _risc_v(name: str, rest: str) -> Steps:
+def _risc_v(name: str, rest: str) -> Operations:
     words = rest.partition(" <")[0].split(", ")
     first = words[0]
     call = CALL_PIECE if first == "t0" and len(words) > 1 else CALL
@@ -239,8 +239,8 @@ def _risc_v(name: str, rest: str) -> Steps:
         return ()
     values = list(map(_value, words))
     if name.startswith(("cm.push", "cm.pop", "qc.cm.push", "qc.cm.pop")):
-        step = _add("sp", "sp", values[-1])
-        return (step, (RETURN, 0)) if "ret" in name else (step,)
+        op = _add("sp", "sp", values[-1])
+        return (op, (RETURN, 0)) if "ret" in name else (op,)
     if name in ("lui", "auipc") and isinstance(values[1], int):
         upper = ((values[1] ^ 0x80000) - 0x80000) << 12
         return (_add(first, upper) if name == "lui" else (FROM_PC, first, 0, upper),)
@@ -258,8 +258,8 @@ _X86_PLACE = re.compile(r"\[(\w+)(?: \+ (?:\d\*)?[a-z]\w+)?(?: ([-+]) (0x[0-9a-f
 _X86_PREFIXES = frozenset(("notrack", "rep", "repne", "lock", "bnd"))
 
 
-def _x86(word: int) -> Callable[[str, str], Steps]:
-    def decode(name: str, rest: str) -> Steps:
+def _x86(word: int) -> Callable[[str, str], Operations]:
+    def decode(name: str, rest: str) -> Operations:
         if name in _X86_PREFIXES and rest:
             name, _, rest = " ".join(rest.split()).partition(" ")
         if name[0] == "j" or name == "call":
@@ -276,32 +276,32 @@ def _x86(word: int) -> Callable[[str, str], Steps]:
         words = operands.split(", ")
         first, last = words[0], _value(words[-1])
         if name in ("push", "pushf", "pushfd", "pushfq", "pushal"):
-            step = _add("sp", "sp", -word * (8 if name == "pushal" else 1))
-            return (step, (ADDRESS, "", last)) if isinstance(last, int) else (step,)
+            op = _add("sp", "sp", -word * (8 if name == "pushal" else 1))
+            return (op, (ADDRESS, "", last)) if isinstance(last, int) else (op,)
         if name in ("pop", "popf", "popfd", "popfq", "popal"):
             return (_add("sp", "sp", word * (8 if name == "popal" else 1)), (FORGET, first))
         if name == "leave":
             return (_add("sp", "bp", word), (FORGET, "bp"))
         if name == "lea" and "[rip" in operands and (address := _target(comment)) is not None:
             return ((ADDRESS, first, address),)
-        steps: list[Step] = []
+        ops: list[Operation] = []
         if place := _X86_PLACE.search(operands):
             offset = int(place[2] + place[3], 0) if place[2] else 0
             if offset < 0 and place[1] in ("sp", "bp"):
-                steps.append((TOUCH, place[1], offset))  # The red zone.
+                ops.append((TOUCH, place[1], offset))  # The red zone.
             if name == "lea" and place[0].count(" ") <= 2 and (place[2] or " " not in place[0]):
-                return (*steps, _add(first, place[1], offset))
+                return (*ops, _add(first, place[1], offset))
         if name in ("mov", "movabs") and isinstance(last, int):
-            steps.append((ADDRESS, "" if "[" in first else first, last))
+            ops.append((ADDRESS, "" if "[" in first else first, last))
         elif "[" in first or name in ("cmp", "test"):
             pass
         elif name == "mov":
-            steps.append(_add(first, last))
+            ops.append(_add(first, last))
         elif name in ("add", "sub", "and"):
-            steps.append((COMPUTE, first, _ARITHMETIC[name], first, last))
+            ops.append((COMPUTE, first, _ARITHMETIC[name], first, last))
         else:
-            steps.append((FORGET, first))
-        return tuple(steps)
+            ops.append((FORGET, first))
+        return tuple(ops)
 
     return decode
 

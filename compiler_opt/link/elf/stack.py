@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from compiler_opt.link import call_graph
-from compiler_opt.link.call_graph import Node
-from compiler_opt.link.functions import Name
+from compiler_opt.link.elf import call_graph
+from compiler_opt.link.elf.call_graph import Node
+from compiler_opt.link.elf.functions import Name
 
 # An entry point may always grow by this much.
 ALLOWED_BYTES = 16

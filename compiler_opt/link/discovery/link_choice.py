@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from compiler_opt.errors import UserError
-from compiler_opt.link.recipe import Archive, Recipe
+from compiler_opt.link.spec import Archive, LinkSpec
 
 _NOT_SHIPPED = re.compile(
     r"(lib)?((unit|perf|self|g|doc|run)?test(s|ing|er|suite|utils?)?|googletest|gmock|catch|cmocka"
@@ -19,14 +19,14 @@ _NAMES_SHOWN = 6
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
-    chosen: list[Recipe]
-    """A shared library comes before the recipes that use it."""
-    skipped: list[Recipe]
+    chosen: list[LinkSpec]
+    """A shared library comes before the specs that use it."""
+    skipped: list[LinkSpec]
     skipped_modules: set[str]
 
 
 def choose(
-    recipes: Sequence[Recipe],
+    specs: Sequence[LinkSpec],
     archives: Sequence[Archive],
     sources: Mapping[str, Path],
     given: Collection[str] = (),
@@ -38,7 +38,7 @@ def choose(
     """`sources` has every module. `given` are the targets of the user's own commands.
 
     `unshipped` are targets that the build does not install, and `tools` those that only serve
-    the build. With `complete`, `recipes` and `archives` are all that the build makes.
+    the build. With `complete`, `specs` and `archives` are all that the build makes.
     """
     top = os.path.commonpath([source.parent for source in sources.values()])
 
@@ -49,38 +49,38 @@ def choose(
         return _sounds_aside(name) or (bool(places) and all(map(_sounds_aside, places)))
 
     if targets:
-        named = _named(targets, [*(r.target for r in recipes), *(a.name for a in archives)])
+        named = _named(targets, [*(r.target for r in specs), *(a.name for a in archives)])
         wanted = {*given, *named}
         spare = set(sources).difference(*(a.modules for a in archives if a.name in named))
     else:
-        products = [r for r in recipes if r.modules and not is_aside(r.target, r.own_modules)]
+        products = [r for r in specs if r.modules and not is_aside(r.target, r.own_modules)]
         wanted = set(given) or {r.target for r in products}.difference(unshipped, tools)
-        spare = {module for r in recipes if r.target not in wanted for module in r.own_modules}
+        spare = {module for r in specs if r.target not in wanted for module in r.own_modules}
         spare.update(*(a.modules for a in archives if is_aside(a.name, a.modules)))
         spare.difference_update(*(a.modules for a in archives if not is_aside(a.name, a.modules)))
-        tools_only = {archive for r in recipes if r.target in tools for archive in r.archives}
-        tools_only.difference_update(*(r.archives for r in recipes if r.target not in tools))
+        tools_only = {archive for r in specs if r.target in tools for archive in r.archives}
+        tools_only.difference_update(*(r.archives for r in specs if r.target not in tools))
         spare.update(*(archive.modules for archive in tools_only))
         if not wanted and spare == set(sources):
             # Firmware is not installed either.
             wanted = {r.target for r in products}.difference(tools)
-            wanted = wanted or {r.target for r in recipes if r.modules}
+            wanted = wanted or {r.target for r in specs if r.modules}
             spare = spare if products else set()
-        spare |= _unused(_with_libraries(wanted, recipes), archives, sources, complete)
+        spare |= _unused(_with_libraries(wanted, specs), archives, sources, complete)
 
-    chosen = _with_libraries(wanted, recipes)
-    spare.difference_update(*(recipe.modules for recipe in chosen))
-    return Choice(chosen, [r for r in recipes if r.modules and r not in chosen], spare)
+    chosen = _with_libraries(wanted, specs)
+    spare.difference_update(*(spec.modules for spec in chosen))
+    return Choice(chosen, [r for r in specs if r.modules and r not in chosen], spare)
 
 
 def _unused(
-    chosen: Sequence[Recipe],
+    chosen: Sequence[LinkSpec],
     archives: Sequence[Archive],
     sources: Mapping[str, Path],
     complete: bool,
 ) -> set[str]:
     """Modules that nothing takes in, and second objects of linked sources, as libtool makes."""
-    linked = {sources[module] for recipe in chosen for module in recipe.modules}
+    linked = {sources[module] for spec in chosen for module in spec.modules}
     twins = {module for module, source in sources.items() if source in linked}
     unused = set(sources) if complete and chosen else twins
     return unused.difference(*(a.modules for a in archives if not twins.issuperset(a.modules)))
@@ -111,9 +111,9 @@ def _named(targets: Sequence[str], outputs: Sequence[str]) -> set[str]:
     return found
 
 
-def _with_libraries(wanted: Collection[str], recipes: Sequence[Recipe]) -> list[Recipe]:
+def _with_libraries(wanted: Collection[str], specs: Sequence[LinkSpec]) -> list[LinkSpec]:
     """A program does not ship without the build's shared libraries that it loads."""
-    by_target = {recipe.target: recipe for recipe in recipes}
+    by_target = {spec.target: spec for spec in specs}
     needs: dict[str, list[str]] = {}
     pending = [target for target in by_target if target in wanted]
     for target in pending:

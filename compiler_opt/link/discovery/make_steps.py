@@ -12,8 +12,8 @@ from pathlib import Path
 
 from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.link import linker_command
-from compiler_opt.link.build_copy import BuildCopy
-from compiler_opt.link.steps import Step, Unreadable
+from compiler_opt.link.discovery.build_copy import BuildCopy
+from compiler_opt.link.discovery.steps import BuildStep, Unreadable
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed, TimedOut
 
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
@@ -48,7 +48,7 @@ class DryRun:
 
     @property
     def commands(self) -> list[DriverCommand]:
-        return [command for line in self.lines for command in Step.parse(*line).commands]
+        return [command for line in self.lines for command in BuildStep.parse(*line).commands]
 
 
 class Make:
@@ -88,15 +88,15 @@ class Make:
     def set_environment(self, variables: dict[str, str]) -> None:
         self._environment |= {name: self._copy.inside(text) for name, text in variables.items()}
 
-    def steps(self, run: DryRun) -> list[Step]:
+    def steps(self, run: DryRun) -> list[BuildStep]:
         """With what the shell and libtool would make of each link."""
         steps = []
         for script, directory, target in dict.fromkeys(run.lines):
-            step = Step.parse(script, directory, target)
+            step = BuildStep.parse(script, directory, target)
             if _SUBSTITUTION.search(script) and any(map(_may_link, step.commands)):
-                step = Step.parse(self._substituted(script, directory), directory, target)
+                step = BuildStep.parse(self._substituted(script, directory), directory, target)
             commands = [each for command in step.commands for each in self._expanded(command)]
-            steps.append(Step(commands, target))
+            steps.append(BuildStep(commands, target))
         return steps
 
     def _substituted(self, script: str, directory: Path) -> str:
@@ -116,7 +116,7 @@ class Make:
         words.insert(words.index("--mode=link"), "--dry-run")
         directory = Path(command.directory)
         scripts = re.findall(r"^\S+: link: (.*)", self._output(words, directory), re.MULTILINE)
-        return [each for script in scripts for each in Step.parse(script, directory).commands]
+        return [each for script in scripts for each in BuildStep.parse(script, directory).commands]
 
     def _output(self, command: Sequence[str], directory: Path) -> str:
         """All that `command` prints in the copy, whether or not it succeeds."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
+from pathlib import Path
 
 WITHOUT_LTO = " (without LTO)"
 
@@ -11,7 +12,7 @@ class _Input:
     path: str = dataclasses.field(default="", compare=False, kw_only=True)
     """What the real link calls this file, since linker scripts place sections by that name.
 
-    It is relative to the recipe's directory, or for a member to its archive's folder.
+    It is relative to the spec's directory, or for a member to its archive's folder.
     """
 
 
@@ -34,7 +35,7 @@ class Stored(_Input):
 class Partial(_Input):
     """The object that `ld -r` makes of modules, which is made again for each link."""
 
-    link: "Recipe"
+    link: "LinkSpec"
 
 
 # A string is the path of an object that is no module, such as one made from assembly.
@@ -56,9 +57,9 @@ class Archive(_Input):
 
 @dataclasses.dataclass(frozen=True)
 class Library:
-    """The shared library that an earlier recipe makes."""
+    """The shared library that an earlier spec makes."""
 
-    recipe: str
+    target: str
 
 
 File = Object | Stored | Partial | Archive
@@ -66,7 +67,7 @@ Argument = File | Library | str
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class LinkSpec:
     target: str
     """The path of the image in the user's build."""
     linker: str
@@ -76,7 +77,7 @@ class Recipe:
     """The linker's own arguments, without any that names an output."""
     files: tuple[str, ...] = dataclasses.field(default=(), repr=False)
     """The absolute paths of the files that the arguments name."""
-    without_lto: bool = False
+    uses_lto: bool = False
     """Whether the build uses LTO here, so that with native objects this is not the real link."""
     indirect: tuple[File, ...] = dataclasses.field(default=(), repr=False)
     """What the linker opens by itself, as when a linker script has `INPUT` or `GROUP`."""
@@ -86,7 +87,17 @@ class Recipe:
     @property
     def name(self) -> str:
         """What to call this link in front of the user."""
-        return self.target + WITHOUT_LTO * self.without_lto
+        return self.target + WITHOUT_LTO * self.uses_lto
+
+    @property
+    def words(self) -> list[str]:
+        """The arguments that go to the linker as they are."""
+        return [argument for argument in self.arguments if isinstance(argument, str)]
+
+    def with_options(self, *options: str, linker: Path | str | None = None) -> "LinkSpec":
+        """The same link with `options` at its end, and with `linker` if one is given."""
+        arguments = (*self.arguments, *options)
+        return dataclasses.replace(self, linker=str(linker or self.linker), arguments=arguments)
 
     @property
     def inputs(self) -> list[Argument]:
@@ -112,8 +123,12 @@ class Recipe:
 
     @property
     def libraries(self) -> list[str]:
-        """The targets of the recipes that must be linked before this one."""
-        return [argument.recipe for argument in self.arguments if isinstance(argument, Library)]
+        """The targets of the specs that must be linked before this one."""
+        return [argument.target for argument in self.arguments if isinstance(argument, Library)]
+
+
+# A program without links of its own is measured by the standard link: see standard_link.py.
+STANDARD_LINK: tuple[LinkSpec, ...] = ()
 
 
 def modules_in(items: Iterable[Argument]) -> list[str]:

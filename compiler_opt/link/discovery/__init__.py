@@ -1,0 +1,1 @@
+"""Finds out how a build links its programs. `discover.py` is the way in."""

@@ -1,0 +1,1 @@
+"""Reads an ELF image: its functions, their calls, their sections and their use of the stack."""
