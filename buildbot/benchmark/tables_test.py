@@ -1,4 +1,4 @@
-from compiler_opt.benchmark import tables
+from buildbot.benchmark import tables
 
 
 def test_a_spread_shows_the_range_only_if_there_is_one():

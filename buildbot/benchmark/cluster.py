@@ -12,8 +12,8 @@ import dask
 import numpy as np
 import psutil
 
-from compiler_opt.benchmark import tables
-from compiler_opt.benchmark.workbench import Workbench
+from buildbot.benchmark import tables
+from buildbot.benchmark.workbench import Workbench
 from compiler_opt.build.baseline import Baseline
 from compiler_opt.build.build import Build
 from compiler_opt.build.cluster import PATIENCE_SETTING, ClusterExecutor

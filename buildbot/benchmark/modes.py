@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from compiler_opt.benchmark import tables
-from compiler_opt.benchmark.workbench import Workbench
+from buildbot.benchmark import tables
+from buildbot.benchmark.workbench import Workbench
 from compiler_opt.build.deployed import Deployed
 from compiler_opt.build.runner import CompilationRunner, Job
 from compiler_opt.clang.toolchain import ToolPaths, discover
@@ -19,14 +19,12 @@ from compiler_opt.errors import UserError
 
 _PROJECT = "leveldb"
 _RELEASE = ("-mllvm", "-enable-ml-inliner=release")
-_BUILD_CLANG = Path(__file__).parents[2] / "buildbot" / "build_clang.sh"
+_BUILD_CLANG = Path(__file__).parents[1] / "build_clang.sh"
 _TRAINING_SECONDS = 40
 _REPEATS = 2
 
 
 def modes(bench: Workbench) -> Iterator[str]:
-    if not _BUILD_CLANG.exists():
-        raise UserError("the modes suite builds compilers with buildbot/. Run it from a checkout.")
     rows = []
     for trainer in ("train_bc", "train_locally"):
         result = bench.result(f"modes-{trainer}", _compare, bench, trainer)

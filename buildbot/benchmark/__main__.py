@@ -9,7 +9,7 @@ from pathlib import Path
 
 from absl import flags
 
-from compiler_opt.benchmark import (
+from buildbot.benchmark import (
     cluster,
     csmith,
     evolution,
@@ -22,8 +22,8 @@ from compiler_opt.benchmark import (
     targets,
     training,
 )
-from compiler_opt.benchmark.projects import PROJECTS, SEVEN
-from compiler_opt.benchmark.workbench import Workbench
+from buildbot.benchmark.projects import PROJECTS, SEVEN
+from buildbot.benchmark.workbench import Workbench
 from compiler_opt.clang import toolchain
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
@@ -38,7 +38,7 @@ _OTHER_SUITES = (
 
 
 def main() -> None:
-    command = Command("python -m compiler_opt.benchmark", __doc__)
+    command = Command("python -m buildbot.benchmark", __doc__)
     command.path("work_dir", "Holds sources, builds and results.", required=True)
     text = f"What to measure. There are also {_OTHER_SUITES}."
     command.define(flags.DEFINE_list, "suites", _TRAINING_SUITES, text)

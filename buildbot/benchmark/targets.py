@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from compiler_opt.benchmark import projects, real_link, tables
-from compiler_opt.benchmark.workbench import Workbench
+from buildbot.benchmark import projects, real_link, tables
+from buildbot.benchmark.workbench import Workbench
 from compiler_opt.corpus.sample_project import SampleProject
 from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import ProcessFailed

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from compiler_opt.benchmark import tables, usage
-from compiler_opt.benchmark.workbench import Workbench
+from buildbot.benchmark import tables, usage
+from buildbot.benchmark.workbench import Workbench
 from compiler_opt.corpus.sample_project import COMPILE_FLAGS
 from compiler_opt.errors import UserError
 from compiler_opt.process import atomic

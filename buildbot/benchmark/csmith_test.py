@@ -1,6 +1,6 @@
 import pytest
 
-from compiler_opt.benchmark import csmith
+from buildbot.benchmark import csmith
 from compiler_opt.errors import UserError
 
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from compiler_opt.benchmark import tables
-from compiler_opt.benchmark.workbench import Workbench
+from buildbot.benchmark import tables
+from buildbot.benchmark.workbench import Workbench
 from compiler_opt.clang import tools
 from compiler_opt.corpus.sample_project import COMPILE_FLAGS
 

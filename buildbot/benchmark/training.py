@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from compiler_opt.benchmark import plot, tables, usage
-from compiler_opt.benchmark.projects import CXX_NAMES, OUTSIDE_NAMES, SEVEN
-from compiler_opt.benchmark.workbench import Workbench
+from buildbot.benchmark import plot, tables, usage
+from buildbot.benchmark.projects import CXX_NAMES, OUTSIDE_NAMES, SEVEN
+from buildbot.benchmark.workbench import Workbench
 from compiler_opt.errors import UserError
 from compiler_opt.learn.evaluation import HISTORY
 
@@ -44,7 +44,7 @@ def _train(
         arguments = [f"--data_path={bench.corpus(seen)}", f"--root_dir={root}", f"--seed={seed}"]
         arguments += [f"--time_budget={plan.seconds}", *bench.compiling_flags()]
         if learner == "module-reward":
-            command = [sys.executable, "-m", "compiler_opt.benchmark.module_reward", *arguments]
+            command = [sys.executable, "-m", "buildbot.benchmark.module_reward", *arguments]
         else:
             bindings = (f"--gin_bindings={binding}" for binding in _LEARNERS[learner])
             command = bench.command("train_locally", *arguments, *bindings)

@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from compiler_opt.benchmark import projects, real_link, tables
-from compiler_opt.benchmark.workbench import Workbench
+from buildbot.benchmark import projects, real_link, tables
+from buildbot.benchmark.workbench import Workbench
 from compiler_opt.corpus.sample_project import COMPILE_FLAGS, SampleProject
 from compiler_opt.report.build_lines import cmake_options
 

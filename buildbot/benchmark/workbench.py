@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from compiler_opt.benchmark.projects import PROJECTS
+from buildbot.benchmark.projects import PROJECTS
 from compiler_opt.build.deployed import Deployed
 from compiler_opt.build.executor import Executor
 from compiler_opt.build.runner import Job

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from compiler_opt.benchmark import real_link, tables
-from compiler_opt.benchmark.workbench import Workbench
+from buildbot.benchmark import real_link, tables
+from buildbot.benchmark.workbench import Workbench
 from compiler_opt.corpus.sample_project import SampleProject
 from compiler_opt.errors import UserError
 from compiler_opt.link import sizes

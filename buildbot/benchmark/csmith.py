@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from compiler_opt.benchmark import tables
-from compiler_opt.benchmark.workbench import Workbench
+from buildbot.benchmark import tables
+from buildbot.benchmark.workbench import Workbench
 from compiler_opt.build.executor import Executor
 from compiler_opt.build.runner import Job, Record
 from compiler_opt.corpus import corpus

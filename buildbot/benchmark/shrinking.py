@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from compiler_opt.benchmark import tables
-from compiler_opt.benchmark.projects import LUA_SCRIPT, PROJECTS
-from compiler_opt.benchmark.workbench import Workbench
+from buildbot.benchmark import tables
+from buildbot.benchmark.projects import LUA_SCRIPT, PROJECTS
+from buildbot.benchmark.workbench import Workbench
 from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import Command
 from compiler_opt.report.build_lines import cmake_options

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from compiler_opt.benchmark import tables
-from compiler_opt.benchmark.workbench import Workbench
+from buildbot.benchmark import tables
+from buildbot.benchmark.workbench import Workbench
 from compiler_opt.corpus.sample_project import SampleProject
 from compiler_opt.errors import UserError
 from compiler_opt.link import sizes

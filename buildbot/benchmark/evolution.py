@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from compiler_opt.benchmark import tables, usage
-from compiler_opt.benchmark.training import Plan
-from compiler_opt.benchmark.workbench import Workbench
+from buildbot.benchmark import tables, usage
+from buildbot.benchmark.training import Plan
+from buildbot.benchmark.workbench import Workbench
 from compiler_opt.learn.evaluation import HISTORY
 
 
