@@ -4,6 +4,7 @@ import _signal
 import errno
 import fcntl
 import os
+import time
 from _collections_abc import Callable, Mapping
 
 from compiler_opt.errors import UserError
@@ -17,7 +18,10 @@ BROKEN_PIPE = _signal.SIGPIPE
 
 _FORWARDED = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
 _IGNORED_BY_PYTHON = (_signal.SIGPIPE, _signal.SIGXFSZ)
-_GRACE_SECONDS = 1
+# Not SIGTERM: ccache sends that on, and a second signal kills clang before it has cleaned up.
+_PLEASE_END = _signal.SIGHUP
+# Long enough for a loaded machine. Only a process that ignores the signal makes us wait it out.
+_GRACE_SECONDS = 10
 
 
 class Child:
@@ -61,7 +65,7 @@ class Child:
                 file_actions=actions,
                 setpgroup=0,  # Not every build of Python has setsid.
                 setsigmask=mask,
-                setsigdef=_IGNORED_BY_PYTHON,
+                setsigdef=(*_IGNORED_BY_PYTHON, _PLEASE_END),
             )
         except OSError as error:
             self._reaped = True
@@ -76,21 +80,39 @@ class Child:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
     def terminate(self) -> None:
-        """Lets clang remove its unfinished output, and waits until it is gone."""
-        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
-        os.killpg(self._pid, _signal.SIGTERM)
-        if not self._has_exited():
-            _signal.sigtimedwait([_signal.SIGCHLD], _GRACE_SECONDS)
-        os.killpg(self._pid, _signal.SIGKILL)
-        self.wait()
-        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+        """Ends the command, and lets clang remove its unfinished output first."""
+        if not self.interrupted:
+            os.killpg(self._pid, _PLEASE_END)
+        self._kill_after_grace()
+        self._reap()
 
     def wait(self) -> int:
         """The exit status, or minus the signal that ended the process."""
-        # The handlers stay: Python prints a traceback if one goes while its signal is pending.
-        self._reaped = self._has_exited(blocking=True)
-        os.close(self._lifeline)
+        self._has_exited(blocking=True)
+        if self.interrupted:
+            self._kill_after_grace()
+        else:
+            os.close(self._lifeline)
+            os.close(self._far_end)
+        return self._reap()
+
+    def _kill_after_grace(self) -> None:
+        """Waits for all descendants, because a wrapper may exit long before its clang does."""
+        import select
+
+        # Each descendant holds the read end. The write end reports an error once nobody does.
         os.close(self._far_end)
+        all_gone = select.poll()
+        all_gone.register(self._lifeline, select.POLLERR)
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while not (all_gone.poll(0) and self._has_exited()) and time.monotonic() < deadline:
+            time.sleep(0.001)
+        os.killpg(self._pid, _signal.SIGKILL)
+        os.close(self._lifeline)
+
+    def _reap(self) -> int:
+        # The handlers stay: Python prints a traceback if one goes while its signal is pending.
+        self._reaped = True
         return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
 
     def _forward(self, number: int, _frame: object = None) -> None:
