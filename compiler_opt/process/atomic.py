@@ -1,12 +1,15 @@
-"""Outputs that are whole or absent, whenever the process is killed."""
+"""Outputs that are whole or absent, whenever the process is killed or the power fails."""
 
 import contextlib
 import ctypes
 import errno
 import fcntl
+import functools
+import itertools
 import os
 import shutil
 import subprocess
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +17,16 @@ from compiler_opt.errors import UserError, explain
 
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
+# Beyond this many files, flushing the whole file system is quicker than flushing each.
+_MOST_FILES_TO_FLUSH = 200
+# `kill -9` runs no handler, so a shell waits on a pipe that only this process holds. Each line
+# lists all temporary paths. When the pipe closes, the shell removes those of the last whole line.
+_CLEANER_SCRIPT = (
+    'while IFS= read -r line; do last=$line; done; printf %b "$last" | xargs -0 rm -rf --'
+)
+
+_temporary_paths: list[Path] = []
+_cleaner_lock = threading.Lock()
 
 
 def _beside(path: Path) -> Path:
@@ -25,16 +38,38 @@ def _beside(path: Path) -> Path:
 @contextlib.contextmanager
 def temporary(path: Path) -> Iterator[Path]:
     """Removes the file or folder `path` when the block ends, also if the process is killed."""
-    # `kill -9` runs no handler, so a shell waits on a pipe that only this process holds.
-    script = ["/bin/sh", "-c", 'read _ || rm -rf -- "$0"', str(path.absolute())]
-    quiet = subprocess.DEVNULL
-    guard = subprocess.Popen(
-        script, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
-    )
+    _temporary_paths.append(absolute := path.absolute())
+    _tell_cleaner()
     try:
         yield path
     finally:
-        guard.communicate(None if os.path.lexists(path) else b"\n")
+        shutil.rmtree(absolute, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            absolute.unlink()
+        _temporary_paths.remove(absolute)
+        _tell_cleaner()
+
+
+@functools.cache
+def _cleaner() -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        ["/bin/sh", "-c", _CLEANER_SCRIPT],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        start_new_session=True,
+    )
+
+
+def _tell_cleaner() -> None:
+    with _cleaner_lock, contextlib.suppress(BrokenPipeError):
+        names = b"".join(bytes(path) + b"\0" for path in _temporary_paths.copy())
+        escaped = names.replace(b"\\", rb"\\").replace(b"\n", rb"\n").replace(b"\0", rb"\0000")
+        pipe = _cleaner().stdin
+        assert pipe
+        pipe.write(escaped + b"\n")
+        pipe.flush()
 
 
 @contextlib.contextmanager
@@ -63,7 +98,9 @@ def new_file(path: Path) -> Iterator[Path]:
         os.truncate(partial, 0)
         with temporary(partial):
             yield partial
+            _flush(partial)
             partial.replace(path)
+        _flush(path.parent)
 
 
 def write(path: Path, content: bytes | str) -> None:
@@ -83,19 +120,48 @@ def new_directory(path: Path, keep_others: bool = False) -> Iterator[Path]:
     with _writing(path, partial), temporary(partial):
         partial.mkdir()
         yield partial
+        if keep_others and path.is_dir():
+            written = {entry.name for entry in partial.iterdir()}
+            shutil.copytree(
+                path,
+                partial,
+                symlinks=True,
+                ignore=lambda folder, _: written if folder == str(path) else (),
+                dirs_exist_ok=True,
+            )
+        _flush_tree(partial)
         if path.is_dir():
-            if keep_others:
-                written = {entry.name for entry in partial.iterdir()}
-                shutil.copytree(
-                    path,
-                    partial,
-                    symlinks=True,
-                    ignore=lambda folder, _: written if folder == str(path) else (),
-                    dirs_exist_ok=True,
-                )
             _exchange(partial, path)
         else:
             partial.rename(path)
+        _flush(path.parent)
+
+
+def _flush(path: Path, whole_file_system: bool = False) -> None:
+    """Without this, a rename may reach the disk before the content does."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except PermissionError:
+        return  # A folder may allow writing but not reading.
+    try:
+        if whole_file_system:
+            ctypes.CDLL(None).syncfs(descriptor)
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Some file systems cannot flush a folder.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _flush_tree(folder: Path) -> None:
+    entries = list(itertools.islice(folder.rglob("*"), _MOST_FILES_TO_FLUSH + 1))
+    if len(entries) > _MOST_FILES_TO_FLUSH:
+        _flush(folder, whole_file_system=True)
+        return
+    for entry in (*entries, folder):
+        if not entry.is_symlink():
+            _flush(entry)
 
 
 def _exchange(new: Path, old: Path) -> None:

@@ -1,5 +1,7 @@
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -68,3 +70,41 @@ with atomic.{kind}(pathlib.Path({str(tmp_path)!r}, "out")) as partial:
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -9
     eventually(lambda: not any(tmp_path.iterdir()))
+
+
+def test_a_killed_writer_removes_only_what_is_still_temporary_whatever_its_name(tmp_path):
+    script = r"""
+import os, pathlib
+from compiler_opt.process import atomic
+with atomic.temporary(pathlib.Path("kept")):
+    pass
+pathlib.Path("kept").touch()
+with atomic.temporary(pathlib.Path("x\nkept")) as first:
+    with atomic.temporary(pathlib.Path(" -* \\c\\0 %s 'é\udcff ")) as second:
+        first.touch(), second.mkdir()
+        os.kill(os.getpid(), 9)
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == -9
+    eventually(lambda: [path.name for path in tmp_path.iterdir()] == ["kept"])
+
+
+def test_content_is_flushed_before_the_rename_and_the_folder_after(tmp_path, monkeypatch):
+    flushed, fsync = [], os.fsync
+
+    def noting(descriptor):
+        flushed.append(os.path.relpath(Path(f"/proc/self/fd/{descriptor}").resolve(), tmp_path))
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", noting)
+    atomic.write(tmp_path / "file", "text")
+    with atomic.new_directory(tmp_path / "folder") as partial:
+        (partial / "inner").touch()
+        (partial / "link").symlink_to("nowhere")
+    assert flushed == [".file.partial", ".", ".folder.partial/inner", ".folder.partial", "."]
+
+
+def test_a_folder_of_many_files_is_written_too(tmp_path):
+    with atomic.new_directory(tmp_path / "objects") as partial:
+        for number in range(300):
+            (partial / f"{number}.o").touch()
+    assert len(list((tmp_path / "objects").iterdir())) == 300
