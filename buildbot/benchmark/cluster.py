@@ -160,8 +160,8 @@ def _own_cpu(pid: int) -> float:
 
 
 def _crew_cpu(parent: psutil.Process) -> float:
-    """Of the processes that it started through `multiprocessing`, and of the tools they ran."""
-    crew = [child for child in parent.children() if "--multiprocessing-fork" in child.cmdline()]
+    """Of the processes in its pools, and of the tools they ran."""
+    crew = [child for child in parent.children() if "process.pool" in str(child.cmdline())]
     return sum(sum(member.cpu_times()[:4]) for member in crew)
 
 

@@ -61,7 +61,7 @@ def _sample(root: psutil.Process, seconds: dict[tuple[str, int], float]) -> dict
             arguments = child.cmdline()
             if arguments == root.cmdline():
                 continue  # Between vfork and exec, it is the trainer's own memory seen again.
-            is_worker = "--multiprocessing-fork" in arguments
+            is_worker = "process.pool" in str(arguments)
             memory["workers" if is_worker else "tools"] += child.memory_full_info().pss
             if is_worker:
                 working, own = True, child.cpu_times()

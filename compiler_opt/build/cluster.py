@@ -1,11 +1,12 @@
 """Runs compiles on the workers of a Dask cluster.
 
-The queue is here, and each worker pulls from it. Dask's own placement would know neither which
-workers were refused nor which files each one holds.
+Dask carries the tasks and the heartbeats. Three things stay here:
+- The queue: Dask does not queue a task that only some workers may run, and we refuse unfit ones.
+- Noticing a silent worker: Dask's `worker-ttl` is five minutes, and a setting of the scheduler.
+- Retries: a batch holds only the files that its worker lacks, so another worker needs another.
 """
 
 import asyncio
-import collections
 import concurrent.futures
 import contextlib
 import dataclasses
@@ -25,6 +26,7 @@ import distributed
 from compiler_opt.build import dask_worker, job_batch
 from compiler_opt.build.dask_versions import VersionCheck
 from compiler_opt.build.executor import Executor
+from compiler_opt.build.job_queue import JobQueue, QueuedJob
 from compiler_opt.build.runner import Compiled, Debugging, Job
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.errors import UserError
@@ -37,22 +39,8 @@ _PATIENCE_VARIABLE = "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"
 _POLL_SECONDS = 0.25
 _WORKERS_POLLED_PER_SECOND = 100
 _BRIEF_SECONDS = 3
-# A task costs Dask milliseconds, so short compiles share one while there is plenty of work.
-_PARCEL_SECONDS = 2.0
-_PARCEL_JOBS = 32
-# A module that was on this many lost workers is taken for the cause.
-_MAX_LOSSES = 5
 # A worker that stays, but fails this often without a success between, is refused.
 _MAX_FAULTS = 3
-
-
-@dataclasses.dataclass
-class _Waiting:
-    job: Job
-    order: job_batch.Order
-    seconds: float
-    future: Future[Compiled] = dataclasses.field(default_factory=Future)
-    losses: int = 0
 
 
 @dataclasses.dataclass
@@ -85,8 +73,7 @@ class ClusterExecutor(Executor):
         debugging: Debugging | None = None,
         say: Callable[[str], None] = print,
     ) -> None:
-        self._debugging = debugging or Debugging()
-        if self._debugging.keep_in:
+        if debugging and debugging.keep_in:
             raise UserError(
                 "--explicit_temps_dir cannot keep the folders of compiles on other machines.\n"
                 "  Leave out either it or --scheduler."
@@ -94,13 +81,13 @@ class ClusterExecutor(Executor):
         if not address:
             raise UserError("--scheduler is empty. Give an address, such as tcp://127.0.0.1:8786.")
         self._versions = VersionCheck(say)
-        super().__init__(manager, toolchain, 1, timeout)
+        super().__init__(manager, toolchain, 1, timeout, debugging)
         self.bytes_sent = self.bytes_received = 0
         self._address = address
         self._say = say
         self._name = f"compiler-opt-{uuid.uuid4().hex}"
         self._setup = pickle.dumps(
-            (toolchain, dask_worker.banner(manager, toolchain.clang), timeout)
+            (toolchain, dask_worker.version_line(manager, toolchain.clang), timeout)
         )
         self._digest = dask_worker.code_digest()
         self._patience = dask.utils.parse_timedelta(dask.config.get(PATIENCE_SETTING))
@@ -111,12 +98,9 @@ class ClusterExecutor(Executor):
 
         # Only the loop's thread touches these.
         self._known: dict[str, _Worker] = {}
-        self._queue: collections.deque[_Waiting] = collections.deque()
-        self._queued_seconds = 0.0
-        self._idle: collections.deque[asyncio.Future[None]] = collections.deque()
+        self._queue = JobQueue()
         self._tasks = 0
         self._client: distributed.Client
-        self._failure: Exception | None = None
 
         self._ready: Future[None] = Future()
         self._loop = asyncio.new_event_loop()
@@ -158,30 +142,29 @@ class ClusterExecutor(Executor):
                 with contextlib.suppress(UserError, OSError):
                     command = [str(self.toolchain.clang), *job.module.arguments()]
                     self._say(shlex.join(command))
-        waiting = [
-            _Waiting(job, order, self.expected_seconds(job.module))
-            for job, order in zip(jobs, job_batch.orders(jobs), strict=True)
+        queued = [
+            QueuedJob(job.module, packed, self.expected_seconds(job.module))
+            for job, packed in zip(jobs, job_batch.pack(jobs), strict=True)
         ]
-        self._loop.call_soon_threadsafe(self._enqueue, waiting)
-        return [each.future for each in waiting]
+        self._loop.call_soon_threadsafe(self._queue.add, queued)
+        return [each.future for each in queued]
 
     # The rest runs on the loop's thread.
 
     async def _run(self) -> None:
+        failure: Exception = Cancelled()
         async with contextlib.AsyncExitStack() as stack:
             try:
                 await self._connect(stack)
                 await self._follow_workers()
             except Exception as error:
-                self._failure = error
+                failure = error
             finally:
-                self._failure = self._failure or Cancelled()
                 if not self._ready.done():
-                    self._ready.set_exception(self._failure)
+                    self._ready.set_exception(failure)
                 for worker in self._known.values():
                     self._dismiss(worker)
-                queue, self._queue = self._queue, collections.deque()
-                self._enqueue(queue)
+                self._queue.fail(failure)
 
     async def _connect(self, stack: contextlib.AsyncExitStack) -> None:
         try:
@@ -218,7 +201,7 @@ class ClusterExecutor(Executor):
             task.cancel()
 
     async def _follow_workers(self) -> None:
-        answered = staffed = started = self.manager.clock()
+        answered = had_workers = started = self.manager.clock()
         while True:
             try:
                 listing = await self._patiently(self._client.scheduler.identity(n_workers=-1))
@@ -231,17 +214,17 @@ class ClusterExecutor(Executor):
                 await asyncio.sleep(_POLL_SECONDS)
                 continue
             answered = self.manager.clock()
-            self._take_roll(listing["workers"], answered)
+            self._update_workers(listing["workers"], answered)
             if threads := sum(each.threads for each in self._known.values() if each.admitted):
-                self.workers, staffed = threads, answered
+                self.workers, had_workers = threads, answered
                 # Commands size their work by the first count, so it should be the whole one.
                 joining = any(each.serving and not each.admitted for each in self._known.values())
                 late = answered - started > self._patience
                 if not self._ready.done() and (late or not joining):
                     self._ready.set_result(None)
             elif not self._queue and self._ready.done():
-                staffed = answered
-            elif answered - staffed > self._patience:
+                had_workers = answered
+            elif answered - had_workers > self._patience:
                 raise UserError(self._no_workers())
             await asyncio.sleep(max(_POLL_SECONDS, len(self._known) / _WORKERS_POLLED_PER_SECOND))
 
@@ -253,7 +236,7 @@ class ClusterExecutor(Executor):
             f" the command. To wait longer, set {_PATIENCE_VARIABLE}=10m."
         )
 
-    def _take_roll(self, listing: dict[str, dict[str, Any]], now: float) -> None:
+    def _update_workers(self, listing: dict[str, dict[str, Any]], now: float) -> None:
         for address in self._known.keys() - listing.keys():
             self._dismiss(self._known.pop(address), "is gone")
         for address, facts in listing.items():
@@ -284,33 +267,33 @@ class ClusterExecutor(Executor):
 
     async def _serve(self, worker: _Worker) -> None:
         name, sender = f"{self._name}-{uuid.uuid4().hex}", job_batch.Sender()
-        lanes: list[asyncio.Task[None]] = []
-        lease = None
+        pullers: list[asyncio.Task[None]] = []
+        workspace = None
         try:
             installed = await self._result(worker, "versions", distributed.versions.get_versions)
             self._versions.worker(worker.label, installed["packages"])
-            lease = self._submit(
-                worker, name, dask_worker.establish, name, self._digest, self._setup
+            workspace = self._submit(
+                worker, name, dask_worker.open_workspace, name, self._digest, self._setup
             )
-            if refusal := await lease:
+            if refusal := await workspace:
                 self._refuse(worker, refusal)
             else:
                 worker.admitted = True
-                # With one parcel more than threads, the next is there when one ends.
-                lanes = [
-                    asyncio.create_task(self._pull(worker, name, sender, spare=lane == 0))
-                    for lane in range(worker.threads + 1)
+                # With one batch more than threads, the next is there when one ends.
+                pullers = [
+                    asyncio.create_task(self._pull(worker, name, sender, spare=number == 0))
+                    for number in range(worker.threads + 1)
                 ]
-                await asyncio.gather(*lanes)
+                await asyncio.gather(*pullers)
         except Exception as error:
             worker.faults += 1
             if worker.faults >= _MAX_FAULTS:
                 self._refuse(worker, f"{_cause(error)}. See its log, and check its installation.")
         finally:
-            for lane in lanes:
-                lane.cancel()
-            if lease:
-                lease.release()
+            for puller in pullers:
+                puller.cancel()
+            if workspace:
+                workspace.release()
         worker.serving, worker.admitted = None, False
 
     def _submit(self, worker: _Worker, key: str, *call: Any) -> distributed.Future:
@@ -327,87 +310,33 @@ class ClusterExecutor(Executor):
     async def _pull(
         self, worker: _Worker, name: str, sender: job_batch.Sender, spare: bool
     ) -> None:
-        async def deliver(packed: job_batch.Parcel) -> bytes | None:
-            content = pickle.dumps(packed)
-            self.bytes_sent += len(content)
-            return await self._result(worker, "compile", dask_worker.compile_parcel, name, content)
-
+        """Keeps one batch at a time on the worker."""
         while True:
-            # One that was put back is running already. The others may have been cancelled.
-            taken = [
-                each
-                for each in await self._take(spare)
-                if each.losses or each.future.set_running_or_notify_cancel()
-            ]
-            if not taken:
-                continue
-            try:
-                orders = [each.order for each in taken]
-                reply = await deliver(sender.pack(orders))
-                reply = reply or await deliver(job_batch.Sender().pack(orders))
-                assert reply
-                self.bytes_received += len(reply)
-                results = pickle.loads(reply)
-            except BaseException:
-                self._put_back(taken, worker)
-                raise
-            worker.faults = 0
-            for each, result in zip(taken, results, strict=True):
-                if isinstance(result, dict):
-                    if result["problem"]:
-                        result["problem"] += f"\nIt ran on {worker.label}."
-                    result = Compiled(each.job.module, **result)
-                _settle(each.future, result)
-            del taken, reply, results, each, result  # Not held while this lane waits.
+            # The last jobs go only to threads that are free.
+            while spare and len(self._queue) <= 2 * self.workers:
+                await asyncio.sleep(_POLL_SECONDS * (1 + self.workers / 50))
+            await self._queue.wait_for_jobs()
+            if jobs := self._queue.take(self.workers):
+                await self._compile(worker, name, sender, jobs)
 
-    async def _take(self, spare: bool) -> list[_Waiting]:
-        """The next jobs. The last ones go singly, and only to threads that are free."""
-        while spare and len(self._queue) <= 2 * self.workers:
-            await asyncio.sleep(_POLL_SECONDS * (1 + self.workers / 50))
-        while not self._queue:
-            self._idle.append(self._loop.create_future())
-            await self._idle[-1]
-        room = min(_PARCEL_SECONDS, self._queued_seconds / (4 * self.workers))
-        taken = [self._queue.popleft()]
-        room -= taken[0].seconds
-        while self._queue and len(taken) < _PARCEL_JOBS and not taken[0].losses:
-            if (room := room - self._queue[0].seconds) < 0:
-                break
-            taken.append(self._queue.popleft())
-        self._queued_seconds -= sum(each.seconds for each in taken)
-        return taken
+    async def _compile(
+        self, worker: _Worker, name: str, sender: job_batch.Sender, jobs: Sequence[QueuedJob]
+    ) -> None:
+        async def send(sender: job_batch.Sender) -> bytes:
+            content = pickle.dumps(sender.batch([job.packed for job in jobs]))
+            self.bytes_sent += len(content)
+            return await self._result(worker, "compile", dask_worker.compile_batch, name, content)
 
-    def _enqueue(self, waiting: Sequence[_Waiting], first: bool = False) -> None:
-        if self._failure:
-            for each in waiting:
-                _settle(each.future, self._failure)
-            return
-        if first:
-            self._queue.extendleft(reversed(waiting))
-        else:
-            self._queue.extend(waiting)
-        self._queued_seconds += sum(each.seconds for each in waiting)
-        while self._idle:
-            if not (lane := self._idle.popleft()).done():
-                lane.set_result(None)
-
-    def _put_back(self, taken: Sequence[_Waiting], worker: _Worker) -> None:
-        for each in taken:
-            each.losses += 1
-            if each.losses == _MAX_LOSSES:
-                problem = UserError(
-                    f"{_MAX_LOSSES} workers failed or were lost while they had "
-                    f"{each.job.module.name}, the last being {worker.label}.\n"
-                    "  See its log. If memory ran out, start workers with fewer --nthreads."
-                )
-                _settle(each.future, self._failure or problem)
-        self._enqueue([each for each in taken if each.losses < _MAX_LOSSES], first=True)
-
-
-def _settle(future: Future[Compiled], result: Compiled | Exception) -> None:
-    # Its owner may have cancelled it.
-    with contextlib.suppress(concurrent.futures.InvalidStateError):
-        if isinstance(result, Exception):
-            future.set_exception(result)
-        else:
-            future.set_result(result)
+        try:
+            # A new sender leaves nothing out.
+            reply = await send(sender) or await send(job_batch.Sender())
+            self.bytes_received += len(reply)
+            results = dask_worker.read_reply(reply)
+        except BaseException:
+            self._queue.put_back(jobs, worker.label)
+            raise
+        worker.faults = 0
+        for job, result in zip(jobs, results, strict=True):
+            if isinstance(result, dict) and result["problem"]:
+                result["problem"] += f"\nIt ran on {worker.label}."
+            job.finish(Compiled(job.module, **result) if isinstance(result, dict) else result)

@@ -5,7 +5,6 @@ They stay on this machine, because a build's own link needs its files.
 
 import concurrent.futures
 import functools
-import math
 import os
 import pickle
 import uuid
@@ -15,9 +14,9 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from compiler_opt.build.linker import Linker
-from compiler_opt.build.process_pool import ProcessPool
-from compiler_opt.build.runner import CompilationRunner
 from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.process.cancellation import CancellationManager
+from compiler_opt.process.pool import ProcessPool
 
 T = TypeVar("T")
 
@@ -59,8 +58,10 @@ def _read(path: Path) -> Filed[Any]:
         return Filed(pickle.load(stream), path.parent)
 
 
-def _with_linker(runner: CompilationRunner, function: Callable[..., T], *arguments: Any) -> T:
-    return function(Linker(runner.manager, runner.toolchain), *arguments)
+def _with_linker(
+    manager: CancellationManager, toolchain: Toolchain, function: Callable[..., T], *arguments: Any
+) -> T:
+    return function(Linker(manager, toolchain), *arguments)
 
 
 class CreditWorkers:
@@ -68,7 +69,8 @@ class CreditWorkers:
         # Whether to use one however few the workers are.
         self.always = False
         self._most = max(1, len(os.sched_getaffinity(0)) - 1)
-        self._crew = ProcessPool(scratch, toolchain, self._most, math.inf)
+        self._crew = ProcessPool(scratch, self._most)
+        self._toolchain = toolchain
         self._couriers = concurrent.futures.ThreadPoolExecutor(2 * self._most)
 
     def can_feed(self, workers: int) -> int:
@@ -79,7 +81,7 @@ class CreditWorkers:
 
     def submit(self, function: Callable[..., T], *arguments: Any) -> concurrent.futures.Future[T]:
         """Calls `function` with a `Linker`, then `arguments`."""
-        return self._crew.submit(_with_linker, function, *arguments)
+        return self._crew.submit(_with_linker, self._toolchain, function, *arguments)
 
     def submit_when_ready(
         self, function: Callable[..., T], await_arguments: Callable[[], tuple[Any, ...]]

@@ -1,30 +1,30 @@
-"""One command's place on a Dask worker: a crew of processes, and the files that were sent.
+"""One command's workspace on a Dask worker: a process pool, and the files that were sent.
 
-The worker's threads only wait for the crew. So they do not compete for the GIL, and Dask's memory
+The worker's threads only wait for the pool. So they do not compete for the GIL, and Dask's memory
 manager sees little.
 """
 
 import dataclasses
 import hashlib
-import multiprocessing
 import os
 import pickle
 import shutil
 import threading
 import time
+import zlib
 from pathlib import Path
 from typing import Any
 
 import distributed
 
 import compiler_opt
+from compiler_opt.build.executor import submit_compile
 from compiler_opt.build.job_batch import Receiver
-from compiler_opt.build.process_pool import ProcessPool
-from compiler_opt.build.runner import CompilationRunner, Compiled
 from compiler_opt.clang import tools, training_log
 from compiler_opt.clang.toolchain import Toolchain, accepts
 from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
+from compiler_opt.process.pool import ProcessPool
 
 CLANG_VARIABLE = "COMPILER_OPT_WORKER_CLANG"
 
@@ -44,11 +44,11 @@ def code_digest() -> str:
     return digest.hexdigest()[:12]
 
 
-# A worker may outlive an upgrade. It then runs the old code, and its crew the new.
+# A worker may outlive an upgrade. It then runs the old code, and its pool the new.
 _IMPORTED_DIGEST = code_digest()
 
 
-def banner(manager: CancellationManager, clang: Path) -> str:
+def version_line(manager: CancellationManager, clang: Path) -> str:
     """The version with the vendor's revision, since a patched clang may give other objects."""
     text = manager.run([clang, "--version"], _PROBE_SECONDS).decode(errors="replace")
     return text.partition("\n")[0]
@@ -65,7 +65,7 @@ def _same_toolchain(manager: CancellationManager, theirs: Toolchain, wanted: str
     found = []
     for clang in candidates:
         try:
-            version = banner(manager, clang)
+            version = version_line(manager, clang)
         except ProcessFailed:
             continue
         flags = training_log.flags(Path("log"), None)
@@ -81,18 +81,20 @@ def _same_toolchain(manager: CancellationManager, theirs: Toolchain, wanted: str
 
 
 @dataclasses.dataclass(frozen=True)
-class _Outpost:
-    crew: ProcessPool
+class _Workspace:
+    toolchain: Toolchain
+    pool: ProcessPool
     receiver: Receiver
 
 
-_outposts: dict[str, _Outpost] = {}
+_workspaces: dict[str, _Workspace] = {}
 
 
-def establish(name: str, digest: str, setup: bytes) -> str | None:
+def open_workspace(name: str, digest: str, setup: bytes) -> str | None:
     """Runs as the task `name`, and returns why this worker is unfit, if it is.
 
-    The outpost lasts as long as Dask keeps that task, which ends with the client's connection.
+    The workspace lasts as long as Dask keeps that task, which ends with the client's connection.
+    A worker plugin would stay for good after a client that was killed.
     """
     if other := {_IMPORTED_DIGEST, code_digest()} - {digest}:
         return (
@@ -107,48 +109,47 @@ def establish(name: str, digest: str, setup: bytes) -> str | None:
     except UserError as error:
         manager.__exit__()
         return str(error)
-    # A nanny's worker is a daemon, which may have no children lest they be orphaned. A crew ends
-    # with its parent.
-    multiprocessing.current_process().daemon = False
-    crew = ProcessPool(manager.scratch, toolchain, worker.state.nthreads, timeout)
-    _outposts[name] = _Outpost(crew, Receiver(manager.scratch))
+    pool = ProcessPool(manager.scratch, worker.state.nthreads, timeout)
+    _workspaces[name] = _Workspace(toolchain, pool, Receiver(manager.scratch))
 
     def close_with_task() -> None:
         with manager:
             while name in worker.state.tasks and worker.status not in _ENDING:
                 time.sleep(_WATCH_SECONDS)
-            del _outposts[name]
-            crew.close()
+            del _workspaces[name]
+            pool.close()
 
     threading.Thread(target=close_with_task, daemon=True).start()
     return None
 
 
-def compile_parcel(name: str, content: bytes) -> bytes | None:
-    """For each job, pickled: the fields of `Compiled` but the module, or the error that it raised.
-
-    None asks for the parcel again, with all that it needs.
-    """
-    outpost = _outposts[name]
-    jobs = outpost.receiver.unpack(pickle.loads(content))
+def compile_batch(name: str, content: bytes) -> bytes | None:
+    """The reply for `read_reply`, or None to ask for the batch again with all that it needs."""
+    workspace = _workspaces[name]
+    jobs = workspace.receiver.unpack(pickle.loads(content))
     if jobs is None:
         return None
     results: list[dict[str, Any] | UserError] = []
     for job in jobs:
         try:
-            compiled: Compiled = outpost.crew.submit(CompilationRunner.compile, job).result()
+            compiled = submit_compile(workspace.pool, workspace.toolchain, job).result()
         except UserError as error:
             results.append(error)
             continue
         fields = dict(vars(compiled))
         del fields["module"]
         if compiled.problem:
-            fields["problem"] = outpost.receiver.with_original_paths(compiled.problem)
+            fields["problem"] = workspace.receiver.with_original_paths(compiled.problem)
         results.append(fields)
-    return pickle.dumps(results, pickle.HIGHEST_PROTOCOL)
+    return zlib.compress(pickle.dumps(results, pickle.HIGHEST_PROTOCOL), level=1)
+
+
+def read_reply(reply: bytes) -> list[dict[str, Any] | UserError]:
+    """For each job, the fields of `Compiled` but the module, or the error that it raised."""
+    return pickle.loads(zlib.decompress(reply))
 
 
 def set_paused(prefix: str, paused: bool) -> None:
-    for name, outpost in list(_outposts.items()):
+    for name, workspace in list(_workspaces.items()):
         if name.startswith(prefix):
-            outpost.crew.set_paused(paused)
+            workspace.pool.set_paused(paused)

@@ -6,15 +6,25 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
+import numpy as np
+
 from compiler_opt.build.credit_workers import CreditWorkers
 from compiler_opt.build.linker import Linker
-from compiler_opt.build.process_pool import ProcessPool, make_room_for_clang
 from compiler_opt.build.progress import Progress
-from compiler_opt.build.runner import CompilationRunner, Compiled, Debugging, Job
+from compiler_opt.build.runner import (
+    CompilationRunner,
+    Compiled,
+    Debugging,
+    Decisions,
+    Job,
+    Outcome,
+)
 from compiler_opt.build.sampling import BITCODE_BYTES_PER_SECOND
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.process.cancellation import CancellationManager
+from compiler_opt.process.memory import make_room_for_clang
+from compiler_opt.process.pool import ProcessPool
 
 P = TypeVar("P", bound="Executor")
 
@@ -39,7 +49,8 @@ class Executor(Linker):
         self.finished = 0
         self._latest_seconds: dict[str, float] = {}
         make_room_for_clang()
-        self._crew = ProcessPool(manager.scratch, toolchain, workers, timeout, debugging)
+        self._debugging = debugging or Debugging()
+        self._pool = ProcessPool(manager.scratch, workers, timeout)
         self.analysts = CreditWorkers(manager.scratch, toolchain)
 
     def __enter__(self: P) -> P:
@@ -47,7 +58,7 @@ class Executor(Linker):
 
     def __exit__(self, *_: object) -> None:
         with contextlib.closing(self.analysts):
-            self._crew.close()
+            self._pool.close()
 
     def submit(self, jobs: Sequence[Job]) -> list[Future[Compiled]]:
         """The futures are in the order of `jobs`. Calls are served in turn, each longest first."""
@@ -68,7 +79,7 @@ class Executor(Linker):
         return max(sum(each) / self.workers, *each)
 
     def _start(self, jobs: Sequence[Job]) -> list[Future[Compiled]]:
-        return [self._crew.submit(CompilationRunner.compile, job) for job in jobs]
+        return [submit_compile(self._pool, self.toolchain, job, self._debugging) for job in jobs]
 
     def _note(self, future: Future[Compiled]) -> None:
         self.finished += 1
@@ -86,3 +97,21 @@ class Executor(Linker):
                 submitted += batch
             yield waiting.popleft().result()
             observer.advance(done + 1, len(jobs))
+
+
+def submit_compile(
+    pool: ProcessPool, toolchain: Toolchain, job: Job, debugging: Debugging | None = None
+) -> Future[Compiled]:
+    """A compile that keeps killing its worker process is that module's failure."""
+
+    def failure(problem: str) -> Compiled:
+        nothing = Decisions(np.zeros((0, len(toolchain.features)), np.int32))
+        return Compiled(job.module, Outcome.FAILED, nothing, problem=problem)
+
+    return pool.submit(_compile, toolchain, debugging, job, if_fatal=failure)
+
+
+def _compile(
+    manager: CancellationManager, toolchain: Toolchain, debugging: Debugging | None, job: Job
+) -> Compiled:
+    return CompilationRunner(manager, toolchain, debugging).compile(job)

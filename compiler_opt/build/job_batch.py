@@ -5,13 +5,14 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import io
 import pickle
 import re
 import tempfile
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from compiler_opt.build.runner import Job
 from compiler_opt.corpus import limits
@@ -30,9 +31,9 @@ _VALUES_KEPT = 128
 _COMMANDS_KEPT = 8192
 
 
-class _Value(NamedTuple):
-    digest: bytes
-    content: bytes
+def _large_parts(job: Job) -> Iterable[object]:
+    """What many jobs have in common, and a worker therefore gets only once."""
+    return job.policy, job.overrides
 
 
 class _File(NamedTuple):
@@ -48,19 +49,18 @@ class _Command(NamedTuple):
     files: tuple[tuple[int, _File], ...]
 
 
-class Order(NamedTuple):
-    """A job, ready to be put in a parcel."""
+class PackedJob(NamedTuple):
+    # The job, pickled with a `_Command` in place of its module and a digest for each large part.
+    content: bytes
+    # Those parts, pickled, by digest.
+    values: dict[bytes, bytes]
+    files: list[_File]
 
-    command: _Command
-    policy: _Value
-    overrides: _Value
-    other_fields: dict[str, Any]
 
+class Batch(NamedTuple):
+    """The contents of some packed jobs, and what their worker lacks for them."""
 
-@dataclasses.dataclass
-class Parcel:
-    # Values are named by their digests.
-    jobs: list[tuple[bytes, tuple[tuple[int, _File], ...], bytes, bytes, dict[str, Any]]]
+    jobs: list[bytes]
     values: dict[bytes, bytes]
     # None for a file that cannot be read, which clang then reports.
     files: dict[_File, bytes | None]
@@ -85,21 +85,37 @@ def _command(module: Module, _identity: int) -> _Command:
     return _Command(pickle.dumps(arguments), tuple(files))
 
 
-def orders(jobs: Sequence[Job]) -> list[Order]:
-    values: dict[int, _Value] = {}
+class _JobPickler(pickle.Pickler):
+    def __init__(self, stream: io.BytesIO, references: dict[int, bytes | _Command]) -> None:
+        """`references` holds what to write in place of some objects, by their identity."""
+        super().__init__(stream)
+        self._references = references
 
-    def value(shared: object) -> _Value:
-        if id(shared) not in values:
-            content = pickle.dumps(shared)
-            values[id(shared)] = _Value(hashlib.sha256(content).digest(), content)
-        return values[id(shared)]
+    def persistent_id(self, value: object) -> bytes | _Command | None:
+        return self._references.get(id(value))
 
-    made = []
+
+class _JobUnpickler(pickle.Unpickler):
+    def __init__(self, content: bytes, look_up: Callable[[bytes | _Command], object]) -> None:
+        super().__init__(io.BytesIO(content))
+        self._look_up = look_up
+
+    def persistent_load(self, reference: bytes | _Command) -> object:
+        return self._look_up(reference)
+
+
+def pack(jobs: Sequence[Job]) -> list[PackedJob]:
+    parts = {id(part): part for job in jobs for part in _large_parts(job) if part is not None}
+    contents = {key: pickle.dumps(part) for key, part in parts.items()}
+    digests = {key: hashlib.sha256(content).digest() for key, content in contents.items()}
+    packed = []
     for job in jobs:
-        fields = dict(vars(job))
-        module, policy, overrides = map(fields.pop, ("module", "policy", "overrides"))
-        made.append(Order(_command(module, id(module)), value(policy), value(overrides), fields))
-    return made
+        own = {id(part): digests[id(part)] for part in _large_parts(job) if part is not None}
+        command, stream = _command(job.module, id(job.module)), io.BytesIO()
+        _JobPickler(stream, {**own, id(job.module): command}).dump(job)
+        values = {digest: contents[key] for key, digest in own.items()}
+        packed.append(PackedJob(stream.getvalue(), values, [file for _, file in command.files]))
+    return packed
 
 
 class Sender:
@@ -109,25 +125,24 @@ class Sender:
         self._values: collections.deque[bytes] = collections.deque(maxlen=_VALUES_KEPT // 2)
         self._files: set[_File] = set()
 
-    def pack(self, wanted: Iterable[Order]) -> Parcel:
-        parcel = Parcel([], {}, {})
-        for command, policy, overrides, fields in wanted:
-            parcel.jobs.append((*command, policy.digest, overrides.digest, fields))
-            for digest, content in (policy, overrides):
+    def batch(self, jobs: Sequence[PackedJob]) -> Batch:
+        batch = Batch([job.content for job in jobs], {}, {})
+        for job in jobs:
+            for digest, content in job.values.items():
                 if digest not in self._values:
                     self._values.append(digest)
-                    parcel.values[digest] = content
-            for _, file in command.files:
+                    batch.values[digest] = content
+            for file in job.files:
                 if file not in self._files:
                     self._files.add(file)
-                    parcel.files[file] = None
+                    batch.files[file] = None
                     with contextlib.suppress(OSError):
-                        parcel.files[file] = Path(file.path).read_bytes()
-        return parcel
+                        batch.files[file] = Path(file.path).read_bytes()
+        return batch
 
 
 @dataclasses.dataclass(frozen=True)
-class _Copy:
+class _ModuleCopy:
     """All that the runner asks of a module."""
 
     command: list[str] | UserError
@@ -141,7 +156,7 @@ class _Copy:
 
 
 class Receiver:
-    """Keeps what parcels bring, the files under `folder`."""
+    """Keeps what batches bring, the files under `folder`."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -149,20 +164,20 @@ class Receiver:
         self._values: collections.OrderedDict[bytes, Any] = collections.OrderedDict()
         self._copies: dict[_File, str] = {}
 
-    def unpack(self, parcel: Parcel) -> list[Job] | None:
-        """None if it counts on something that is not here, as when it overtook another parcel."""
+    def unpack(self, batch: Batch) -> list[Job] | None:
+        """None if it counts on something that is not here, as when it overtook another batch."""
         with self._lock:
-            for file, content in parcel.files.items():
+            for file, content in batch.files.items():
                 if file not in self._copies:
                     copy = Path(tempfile.mkdtemp(dir=self._folder)) / Path(file.path).name
                     if content is not None:
                         copy.write_bytes(content)
                     self._copies[file] = str(copy)
-            for digest, content in parcel.values.items():
+            for digest, content in batch.values.items():
                 self._values[digest] = pickle.loads(content)
                 self._values.move_to_end(digest)
             try:
-                return [self._job(*job) for job in parcel.jobs]
+                return [_JobUnpickler(job, self._look_up).load() for job in batch.jobs]
             except KeyError:
                 return None
             finally:
@@ -175,16 +190,10 @@ class Receiver:
                 text = text.replace(copy, file.path)
         return text
 
-    def _job(
-        self,
-        command: bytes,
-        files: Iterable[tuple[int, _File]],
-        policy: bytes,
-        overrides: bytes,
-        fields: dict[str, Any],
-    ) -> Job:
-        arguments = pickle.loads(command)
-        for position, file in files:
+    def _look_up(self, reference: bytes | _Command) -> object:
+        if isinstance(reference, bytes):
+            return self._values[reference]
+        arguments = pickle.loads(reference.content)
+        for position, file in reference.files:
             arguments[position] = arguments[position].removesuffix(file.path) + self._copies[file]
-        module = cast(Module, _Copy(arguments))
-        return Job(module, self._values[policy], self._values[overrides], **fields)
+        return _ModuleCopy(arguments)

@@ -1,1 +1,1 @@
-"""Child processes: cancellation, timeouts, pause and resume."""
+"""Child processes and their cancellation, the process pool, and atomic files."""

@@ -35,7 +35,7 @@ class TimedOut(ProcessFailed):
 
 
 @dataclasses.dataclass
-class Child:
+class _RunningProcess:
     process: subprocess.Popen[bytes]
     deadline: float
     timed_out: bool = False
@@ -58,7 +58,7 @@ class CancellationManager:
         self.scratch = self._reaper.scratch
         # Reentrant, because signal handlers pause and cancel on the thread that they interrupt.
         self._lock = threading.RLock()
-        self._children: dict[int, Child] = {}
+        self._children: dict[int, _RunningProcess] = {}
         self._cancelled = False
         self._paused_at: float | None = None
         self._paused_seconds = 0.0
@@ -161,7 +161,7 @@ class CancellationManager:
         with self.start(command, timeout, stdout=subprocess.PIPE, **popen) as process:
             return process.communicate()[0]
 
-    def _spawn(self, command: Command, timeout: float, options: dict[str, Any]) -> Child:
+    def _spawn(self, command: Command, timeout: float, options: dict[str, Any]) -> _RunningProcess:
         with self._lock:
             if self._cancelled:
                 raise Cancelled
@@ -170,7 +170,7 @@ class CancellationManager:
             except OSError as error:
                 subject = error.filename or command[0]
                 raise ProcessFailed(f"cannot run {subject}: {error.strerror}") from error
-            child = self._children[process.pid] = Child(process, self.clock() + timeout)
+            child = self._children[process.pid] = _RunningProcess(process, self.clock() + timeout)
             if self._paused_at is not None:
                 child.signal_tree(signal.SIGSTOP)
             return child
