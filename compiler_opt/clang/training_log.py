@@ -1,6 +1,5 @@
 """Development mode: clang runs the model itself, and logs each decision."""
 
-import sys
 from pathlib import Path
 
 from compiler_opt.clang import channel
@@ -11,7 +10,7 @@ def flags(log: Path, policy: Path | None) -> list[str]:
     options = ["-enable-ml-inliner=development", f"-training-log={log}"]
     if policy:
         options.append(f"-ml-inliner-model-under-training={policy}")
-    return [argument for option in options for argument in ("-mllvm", option)]
+    return channel.mllvm(options)
 
 
 def read(log: Path, names: list[str]) -> tuple[list[bytes], list[bool]]:
@@ -29,6 +28,4 @@ def read(log: Path, names: list[str]) -> tuple[list[bytes], list[bool]]:
         return row[starts[name] : starts[name] + 8]
 
     observations = [b"".join(field(row, name) for name in names) for row in rows]
-    return observations, [
-        int.from_bytes(field(r, channel.DECISION), sys.byteorder) != 0 for r in rows
-    ]
+    return observations, [any(field(row, channel.DECISION)) for row in rows]

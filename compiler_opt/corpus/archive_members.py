@@ -10,7 +10,7 @@ from compiler_opt.clang.build_object import BuildObject
 from compiler_opt.corpus.module_names import module_names
 from compiler_opt.corpus.outcome import ExtractOutcome, ExtractResult
 from compiler_opt.corpus.user_build import ARCHIVE_SUFFIXES, UserBuild, without_repeats
-from compiler_opt.link.archives import Archiver
+from compiler_opt.link.archives import Archiver, numbered
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 
@@ -33,14 +33,12 @@ def unpack(
 
 
 def _members(item: BuildObject, name: str, archiver: Archiver, top: Path) -> Iterator[BuildObject]:
-    seen: collections.Counter[str] = collections.Counter()
+    seen: collections.Counter[Path] = collections.Counter()
     for member in archiver.members(item.path):
         if isinstance(member, Path):
             yield dataclasses.replace(item, subject=str(member), path=member)
             continue
-        file_name = Path(member.file_name).name
-        seen[file_name] += 1
-        place = Path(str(seen[file_name]) if seen[file_name] > 1 else "", file_name)
+        place = numbered(Path(Path(member.file_name).name), seen)
         path = top / name / place
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(member.content)

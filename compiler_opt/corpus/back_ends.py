@@ -1,4 +1,4 @@
-"""The modules that LTO links optimize, as a corpus of their own with links of native objects."""
+"""Makes a corpus of the modules that LTO links optimize. Its own links take native objects."""
 
 import dataclasses
 import os
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from compiler_opt.corpus.corpus import SOURCE_SUFFIX, Corpus, Program, load
+from compiler_opt.corpus.corpus import INDEX_FLAG, SOURCE_SUFFIX, Corpus, Program, load
 from compiler_opt.corpus.description import Description
 from compiler_opt.corpus.staging import Staging, staged
 from compiler_opt.link import lto_split
@@ -70,10 +70,10 @@ def _native_links(
     objects: Mapping[str, bytes],
     staging: Staging,
 ) -> tuple[LinkSpec, ...]:
-    def lasting(item: Any) -> Any:
-        """The modules that go into the link are not in the new corpus, so their objects are."""
+    def as_stored(item: Any) -> Any:
+        """The new corpus lacks the link's original modules, so it stores their objects."""
         if isinstance(item, Archive):
-            return dataclasses.replace(item, members=tuple(map(lasting, item.members)))
+            return dataclasses.replace(item, members=tuple(map(as_stored, item.members)))
         if isinstance(item, Object | Partial):
             made = Path(*link_directory.words([item]))
             return Stored(made.name, made.read_bytes(), path=item.path)
@@ -86,16 +86,12 @@ def _native_links(
         link_directory = LinkDirectory(manager, clang, objects, folder)
         for spec in specs:
             words = link_directory.words(spec.arguments)
-            items = dict(zip(words, map(lasting, spec.arguments), strict=True))
+            items = dict(zip(words, map(as_stored, spec.arguments), strict=True))
             with manager.scratch_folder() as parts:
                 command = ["-o", spec.target, *words]
                 split = lto_split.split(manager, spec.linker, command, spec.directory, parts)
                 for back_end in split.back_ends if split else ():
-                    flags = [*back_end.flags, *["-fthinlto-index="] * (len(back_end.files) > 1)]
-                    staging.add(f"{back_end.name}.cmd", os.fsencode("\0".join([*flags, ""])))
-                    staging.add(back_end.name + SOURCE_SUFFIX, os.fsencode(back_end.source))
-                    for suffix, file in back_end.files.items():
-                        staging.add(back_end.name + suffix, file.read_bytes())
+                    staging.add(back_end.name, _files(back_end))
             left: Sequence[Argument] = split.arguments[2:] if split else [*words]
             arguments = tuple(
                 items.get(each, each) if isinstance(each, str) else each for each in left
@@ -104,3 +100,13 @@ def _native_links(
             if any(spec.target in other.libraries for other in specs):
                 link_directory.link(spec)
     return tuple(native)
+
+
+def _files(back_end: lto_split.BackEnd) -> dict[str, bytes]:
+    # The flag has no path, since the loader adds that of the index in the corpus.
+    flags = [*back_end.flags, *[INDEX_FLAG] * (".thinlto.bc" in back_end.files)]
+    return {
+        ".cmd": os.fsencode("\0".join([*flags, ""])),
+        SOURCE_SUFFIX: os.fsencode(back_end.source),
+        **{suffix: file.read_bytes() for suffix, file in back_end.files.items()},
+    }

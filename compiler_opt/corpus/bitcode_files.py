@@ -8,11 +8,11 @@ from compiler_opt.clang import tools
 from compiler_opt.clang.side_outputs import without_side_outputs
 from compiler_opt.corpus import limits
 from compiler_opt.corpus.description import Description
-from compiler_opt.corpus.embedded import BITCODE_MAGIC
 from compiler_opt.corpus.outcome import ExtractOutcome, ExtractResult, NoModule, OnProgress
 from compiler_opt.corpus.staging import STAGING_FOLDER, Staging, modules_of, staged
 from compiler_opt.corpus.user_build import files_under
 from compiler_opt.errors import UserError
+from compiler_opt.link.formats import BITCODE
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
 _INDEX = ".thinlto.bc"
@@ -89,8 +89,7 @@ def _copy(
         except NoModule as failure:
             results.append(ExtractResult(subject, failure.outcome, failure.cause))
         else:
-            for suffix, content in files.items():
-                staging.add(name + suffix, content)
+            staging.add(name, files)
             results.append(ExtractResult(subject, ExtractOutcome.COPIED, module=name))
         progress(len(results), len(names))
     return results
@@ -104,7 +103,7 @@ def _read_bitcode(path: Path) -> bytes:
             ExtractOutcome.NO_INDEX if path.name.endswith(_INDEX) else ExtractOutcome.UNREADABLE
         )
         raise NoModule(outcome, f"{path}: {error.strerror}") from None
-    if not content.startswith(BITCODE_MAGIC):
+    if not content.startswith(BITCODE):
         raise NoModule(ExtractOutcome.NOT_BITCODE)
     return content
 

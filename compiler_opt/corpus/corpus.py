@@ -4,8 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import os
-import re
-import types
 from pathlib import Path, PurePosixPath
 
 from compiler_opt.clang.side_outputs import without_side_outputs
@@ -14,10 +12,10 @@ from compiler_opt.corpus.description import FILE_NAME, Description
 from compiler_opt.corpus.flag_edits import FlagEdits
 from compiler_opt.errors import UserError
 from compiler_opt.link.link_plan import LinkPlan
-from compiler_opt.link.lto_split import index_flags
 from compiler_opt.link.spec import STANDARD_LINK, LinkSpec
 
 SOURCE_SUFFIX = ".source"
+INDEX_FLAG = "-fthinlto-index="
 _COMMAND_SAMPLES = 500
 _WITHOUT_LTO = (
     "the build uses -flto, but the standard link is without LTO, so these sizes are not those of "
@@ -39,18 +37,15 @@ class Module:
 
     @functools.cached_property
     def source(self) -> str:
-        """The source's path, or as much of its end as the corpus tells."""
+        """The source's path. If the corpus lacks it, a guess at its last parts, or ""."""
         with contextlib.suppress(OSError):
-            return os.fsdecode(self._file(SOURCE_SUFFIX).read_bytes())
-        with contextlib.suppress(UserError, OSError, ValueError):  # Its compile reports that.
+            return os.fsdecode(self.bitcode.with_suffix(SOURCE_SUFFIX).read_bytes())
+        with contextlib.suppress(UserError, OSError, ValueError):  # Compiling it reports the error.
             arguments = self.arguments()
             file_name = arguments[arguments.index("-main-file-name") + 1]
             # Most build systems mirror the sources' folders in those of the objects.
             return str(self.object_name.with_name(file_name))
         return ""
-
-    def _file(self, suffix: str) -> Path:
-        return self.bitcode.parent / f"{PurePosixPath(self.name).name}{suffix}"
 
     def for_lto(self) -> "Module":
         """The module as an LTO build compiles it, to bitcode. Itself, if its build has no LTO."""
@@ -58,19 +53,16 @@ class Module:
         return dataclasses.replace(self, bitcode=bitcode) if bitcode.exists() else self
 
     def arguments(self) -> list[str]:
-        """Everything that follows `clang`, but for the output."""
+        """The arguments that make clang compile the module, without `-o`."""
         return self.command().arguments
 
     def command(self) -> named_files.Located:
         index = self.bitcode.with_suffix(".thinlto.bc")
-        context = types.SimpleNamespace(module_full_path=self.bitcode, thinlto_full_path=index)
 
         def fill(argument: str) -> str:
-            return re.sub(
-                r"\{context\.(module_full_path|thinlto_full_path)\}",
-                lambda match: str(getattr(context, match[1])),
-                argument,
-            )
+            """Fills in the two placeholders that ml-compiler-opt's commands may have."""
+            argument = argument.replace("{context.module_full_path}", str(self.bitcode))
+            return argument.replace("{context.thinlto_full_path}", str(index))
 
         override = self.description.global_command_override
         stored = self._stored_command() if override is None else list(map(fill, override))
@@ -86,10 +78,10 @@ class Module:
         if "-cc1" not in arguments and "-c" not in arguments:
             arguments.append("-c")
         arguments += ["-x", "ir", str(self.bitcode)]
-        names_index = any(a.startswith("-fthinlto-index=") for a in stored) and index.exists()
-        if self.description.has_thinlto or names_index:
-            arguments = [a for a in arguments if not a.startswith("-fthinlto-index=")]
-            arguments += index_flags(index)
+        if self.description.has_thinlto or (is_thinlto_back_end(stored) and index.exists()):
+            arguments = [a for a in arguments if not a.startswith(INDEX_FLAG)]
+            # The stored module already holds what ThinLTO imported into it.
+            arguments += [f"{INDEX_FLAG}{index}", "-mllvm", "-thinlto-assume-merged"]
         added = map(fill, self.edits.add)
         return named_files.Located([*without_side_outputs(arguments), *added], lost)
 
@@ -115,7 +107,7 @@ class Program:
 
     @property
     def uses_lto(self) -> bool:
-        """Whether its links do, and the corpus has what it takes to run them so."""
+        """Whether a link uses LTO, and the corpus has the bitcode to repeat it with LTO."""
         wanted = any(spec.uses_lto for spec in self.links)
         return wanted and any(module.for_lto() is not module for module in self.modules)
 
@@ -141,13 +133,13 @@ class Corpus:
     def lacks_lto_link(self) -> bool:
         """Whether the standard link measures modules that the build compiles with LTO."""
         unlinked = [m for each in self.programs if each.uses_standard_link for m in each.modules]
-        return any(module.for_lto() is not module for module in _some(unlinked))
+        return any(module.for_lto() is not module for module in _sample(unlinked))
 
     def warnings(self) -> list[str]:
-        """Why its sizes may not be the build's, as after a move to another machine."""
+        """Why its sizes may differ from the build's, as after a move to another machine."""
         lost: set[str] = set()
-        for module in _some(self.modules):
-            with contextlib.suppress(UserError, OSError):  # Its compile reports that.
+        for module in _sample(self.modules):
+            with contextlib.suppress(UserError, OSError):  # Compiling it reports the error.
                 lost.update(module.command().lost)
         return [*self.link_warnings, *[_WITHOUT_LTO] * self.lacks_lto_link()] + [
             f"compiling without {file}, which is gone, so the code may differ from the build's. "
@@ -162,16 +154,16 @@ def level_of(arguments: list[str]) -> str:
 
 
 def own_level(arguments: list[str]) -> str | None:
-    """None for a module inside an LTO link, whose -O flag is the link's and not its source's."""
+    """The source's -O flag. None for a module of an LTO link, which has the link's flag."""
     is_merged = "-cc1" in arguments and "-main-file-name" not in arguments
     return None if is_merged or is_thinlto_back_end(arguments) else level_of(arguments)
 
 
 def is_thinlto_back_end(arguments: list[str]) -> bool:
-    return any(argument.startswith("-fthinlto-index=") for argument in arguments)
+    return any(argument.startswith(INDEX_FLAG) for argument in arguments)
 
 
-def _some(modules: list[Module]) -> list[Module]:
+def _sample(modules: list[Module]) -> list[Module]:
     return modules[:: 1 + len(modules) // _COMMAND_SAMPLES]
 
 
@@ -189,17 +181,13 @@ def load(path: Path, edits: FlagEdits | None = None, links: bool = True) -> Corp
         )
     # Modules travel to workers, so they carry the description without its list of names.
     shared = dataclasses.replace(description, modules=[])
-    owners: dict[PurePosixPath, str] = {}
 
+    @functools.cache
     def owner(folder: PurePosixPath) -> str:
-        if folder not in owners:
-            if not folder.name:
-                owners[folder] = ""
-            elif (path / folder / FILE_NAME).is_file():
-                owners[folder] = str(folder)
-            else:
-                owners[folder] = owner(folder.parent)
-        return owners[folder]
+        """The nearest subfolder around `folder` that has a description, or "" if none has."""
+        if not folder.name:
+            return ""
+        return str(folder) if (path / folder / FILE_NAME).is_file() else owner(folder.parent)
 
     programs: dict[str, list[Module]] = {}
     for name in description.modules:

@@ -9,11 +9,9 @@ from elftools.elf.elffile import ELFFile
 
 from compiler_opt.clang import tools
 from compiler_opt.corpus.outcome import ExtractOutcome, NoModule
-from compiler_opt.link.formats import Format
+from compiler_opt.link.formats import ARCHIVES, BITCODE, Format
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
-BITCODE_MAGIC = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")  # Bare, and in Apple's wrapper.
-_ARCHIVE_MAGIC = (b"!<arch>", b"!<thin>")
 _MACH_O_NAMES = {"command": "__LLVM,__cmdline", "bitcode": "__LLVM,__bitcode"}
 
 
@@ -35,20 +33,20 @@ class EmbeddedSections:
             raise NoModule(ExtractOutcome.UNREADABLE, error.strerror or "") from None
         if Format.of(content) is Format.MACH_O and self.bitcode == EmbeddedSections.bitcode:
             return dataclasses.replace(self, **_MACH_O_NAMES).read(path, manager)
-        if content.startswith(BITCODE_MAGIC):
+        if content.startswith(BITCODE):
             raise NoModule(ExtractOutcome.NOT_EMBEDDED, "it was compiled with -flto")
-        if content.startswith(_ARCHIVE_MAGIC):
+        if content.startswith(ARCHIVES):
             raise NoModule(
                 ExtractOutcome.UNREADABLE, "it is an archive, but empty or not named *.a"
             )
         # Most objects of an ordinary build end here, unparsed. Mach-O names are "segment,section".
         if self.bitcode.rpartition(",")[2].encode() not in content:
             raise NoModule(ExtractOutcome.NOT_EMBEDDED, f"it has no section {self.bitcode}")
-        if content.startswith(b"\x7fELF"):
+        if content.startswith(Format.ELF.value):
             command, bitcode = self._from_elf(content)
         else:
             command, bitcode = self._from_objcopy(path, manager)
-        if not bitcode.startswith(BITCODE_MAGIC):
+        if not bitcode.startswith(BITCODE):
             raise NoModule(ExtractOutcome.NOT_EMBEDDED, f"it has no bitcode in {self.bitcode}")
         if not command.startswith(b"-cc1\0"):
             raise NoModule(ExtractOutcome.NOT_EMBEDDED, f"it has no cc1 command in {self.command}")

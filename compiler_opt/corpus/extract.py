@@ -11,7 +11,7 @@ from pathlib import Path
 
 from compiler_opt.clang.build_object import BuildObject
 from compiler_opt.corpus import front_end
-from compiler_opt.corpus.corpus import SOURCE_SUFFIX
+from compiler_opt.corpus.corpus import INDEX_FLAG, SOURCE_SUFFIX
 from compiler_opt.corpus.description import Description
 from compiler_opt.corpus.embedded import EmbeddedSections
 from compiler_opt.corpus.module_names import module_names
@@ -19,8 +19,6 @@ from compiler_opt.corpus.outcome import ExtractOutcome, ExtractResult, NoModule,
 from compiler_opt.corpus.staging import modules_of, staged
 from compiler_opt.corpus.user_build import UserBuild
 from compiler_opt.process.cancellation import CancellationManager
-
-_INDEX_FLAG = "-fthinlto-index="
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +29,7 @@ class ExtractOptions:
     distributed_thinlto: bool = False
     """Whether the objects come from ThinLTO back-end compiles, each with its index."""
     enough: Callable[[int, int], bool] | None = None
-    """Given the objects done and their total, whether to leave out the rest."""
+    """Takes the number of objects done and their total. True leaves out the rest."""
 
 
 def extract(
@@ -58,12 +56,11 @@ def extract(
                 outcome, files = _module_files(item, chosen, manager)
             except NoModule as failure:
                 return ExtractResult(item.subject, failure.outcome, failure.cause)
-            for suffix, content in files.items():
-                staging.add(name + suffix, content)
+            staging.add(name, files)
             return ExtractResult(item.subject, outcome, module=name)
 
         try:
-            # In a scattered order, so that the first ones are a fair sample.
+            # The order is scattered, so that stopping early leaves a fair sample.
             pairs = zip(build.objects, names, strict=True)
             order = sorted(pairs, key=lambda pair: zlib.crc32(os.fsencode(pair[1])))
             started = {name: pool.submit(extract_one, item, name) for item, name in order}
@@ -116,9 +113,9 @@ def _module(
 
 
 def _thinlto_index(arguments: list[str], directory: Path) -> bytes:
-    paths = [flag.removeprefix(_INDEX_FLAG) for flag in arguments if flag.startswith(_INDEX_FLAG)]
+    paths = [flag.removeprefix(INDEX_FLAG) for flag in arguments if flag.startswith(INDEX_FLAG)]
     if not paths:
-        raise NoModule(ExtractOutcome.NO_INDEX, f"its command has no {_INDEX_FLAG}")
+        raise NoModule(ExtractOutcome.NO_INDEX, f"its command has no {INDEX_FLAG}")
     try:
         return (directory / paths[-1]).read_bytes()
     except OSError as error:

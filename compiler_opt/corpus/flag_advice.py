@@ -1,4 +1,4 @@
-"""Finds the bytes that a build leaves on the table, which a flag saves without any policy."""
+"""Finds compile and link flags that the build lacks, and that save bytes without any policy."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ class Saving:
     to: Literal["compile", "link"]
     reason: str
     bytes: int | None = None
-    """On top of the savings before it in the list. None where it was not measured."""
+    """What it saves once the earlier ones in the list are applied. None if not measured."""
 
     def __str__(self) -> str:
         amount = "" if self.bytes is None else f" to save {self.bytes:,} bytes"
@@ -29,16 +29,16 @@ class Saving:
 def find(
     corpus: Corpus, manager: CancellationManager, toolchain: Toolchain, objects: Mapping[str, bytes]
 ) -> list[Saving]:
-    """Link flags are measured by linking `objects`, the baseline's by module name, once more.
+    """All savings. `objects` are those of the plain build, by module name.
 
-    Where `objects` lacks a module, they are pointed out without a size.
+    A link flag is measured by linking `objects` again. It gets no size if a module is missing.
     """
     specs = [spec for program in corpus.programs for spec in program.links]
     return compile_savings(corpus) + _link_savings(specs, manager, toolchain, objects)
 
 
 def compile_savings(corpus: Corpus) -> list[Saving]:
-    """These have no size, because measuring them takes a whole build."""
+    """The compile flags. They get no size, because measuring one takes a whole build."""
     commands = [module.arguments() for module in corpus.modules]
     of_all = f"of {len(commands):,} modules"
     savings = []
@@ -76,11 +76,11 @@ def _link_savings(
     specs = [spec for spec in specs if "wasm-ld" not in spec.linker]
     linkers = {spec.linker for spec in specs}
     lld = {linker for linker in linkers if linker_command.is_lld(manager, linker)}
-    collecting = [r if _collects(r) else _with(r, "--gc-sections", r.linker) for r in specs]
+    collecting = [r if _collects(r) else r.with_options("--gc-sections") for r in specs]
     folding = [
         r
         if _folds(r)
-        else _with(r, "--icf=safe", r.linker if r.linker in lld else toolchain.linker)
+        else r.with_options("--icf=safe", linker=None if r.linker in lld else toolchain.linker)
         for r in collecting
     ]
     switch = "-fuse-ld=lld " if any(not _folds(r) and r.linker not in lld for r in specs) else ""
@@ -100,14 +100,9 @@ def _link_savings(
     return savings
 
 
-def _with(spec: LinkSpec, flag: str, linker: object) -> LinkSpec:
-    return dataclasses.replace(spec, linker=str(linker), arguments=(*spec.arguments, flag))
-
-
 def _last(spec: LinkSpec, *options: str) -> str:
     """The last use of one of `options`, without dashes."""
-    words = (word for word in spec.arguments if isinstance(word, str))
-    return ["", *(w.lstrip("-") for w in words if option_name(w) in options)][-1]
+    return ["", *(w.lstrip("-") for w in spec.words if option_name(w) in options)][-1]
 
 
 def _collects(spec: LinkSpec) -> bool:

@@ -1,11 +1,10 @@
 """Gets a module from its source, by running only the front end of the build's own clang."""
 
 import os
-import shlex
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from compiler_opt.clang import driver_jobs
 from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.clang.side_outputs import without_side_outputs
 from compiler_opt.corpus.outcome import ExtractOutcome, NoModule
@@ -85,9 +84,12 @@ def _cc1_job(
     flags = without_side_outputs(_without_launcher_options(command.flags))
     flags += [*more, "-fintegrated-as", "-Qunused-arguments"]
     flags += ["-fno-color-diagnostics", "-###", "-c", "-x", command.sources.get(source, "none")]
-    lines = _ask(command, [*flags, source], manager).split("\n")
-    jobs = [_split_job(line) for line in lines if line.startswith(' "')]
-    errors = [line for line in lines if "error: " in line and not line.startswith(" ")]
+    printed = _ask(command, [*flags, source], manager)
+    try:
+        jobs = driver_jobs.parse(printed, start=' "')
+    except ValueError:
+        raise NoModule(ExtractOutcome.BAD_ENTRY, "an argument holds a line break") from None
+    errors = [line for line in printed.split("\n") if "error: " in line and line[0] != " "]
     if not errors and len(jobs) == 1 and jobs[0][1:2] == ["-cc1"] and jobs[0][-3] == "-x":
         options = without_side_outputs(jobs[0][:-3])
         return [each for each in options if not each.startswith("-fmodule-output")] + jobs[0][-3:]
@@ -112,14 +114,6 @@ def _without_launcher_options(flags: list[str]) -> list[str]:
     return kept
 
 
-def _split_job(line: str) -> list[str]:
-    # Clang escapes dollar signs as a shell needs, and shlex would keep that backslash.
-    try:
-        return shlex.split(line.replace("\\$", "$"))
-    except ValueError:
-        raise NoModule(ExtractOutcome.BAD_ENTRY, "an argument holds a line break") from None
-
-
 def _require_clang(command: DriverCommand, manager: CancellationManager) -> None:
     """Goes by what the compiler says, because `cc` can be anything."""
     version = _ask(command, ["--version"], manager)
@@ -130,18 +124,7 @@ def _require_clang(command: DriverCommand, manager: CancellationManager) -> None
 
 
 def _ask(command: DriverCommand, arguments: Sequence[str], manager: CancellationManager) -> str:
-    """All that the compiler prints, whether or not it succeeds."""
-    printed = None
     try:
-        with manager.start(
-            [command.compiler, *arguments],
-            cwd=command.directory,
-            env=command.environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        ) as process:
-            printed = process.communicate()[0]
+        return driver_jobs.ask(manager, command, arguments, check=False)
     except ProcessFailed as error:
-        if printed is None:
-            raise NoModule(ExtractOutcome.NO_COMPILER, str(error)) from None
-    return os.fsdecode(printed or b"")
+        raise NoModule(ExtractOutcome.NO_COMPILER, str(error)) from None

@@ -40,12 +40,7 @@ class ExtractOutcome(enum.Enum):
 
     @property
     def gave_module(self) -> bool:
-        return self in _MODULE_OUTCOMES
-
-
-_MODULE_OUTCOMES = frozenset(
-    {ExtractOutcome.EMBEDDED, ExtractOutcome.RECOMPILED, ExtractOutcome.COPIED}
-)
+        return self in (ExtractOutcome.EMBEDDED, ExtractOutcome.RECOMPILED, ExtractOutcome.COPIED)
 
 
 class NoModule(Exception):

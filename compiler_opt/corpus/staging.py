@@ -4,7 +4,7 @@ import contextlib
 import filecmp
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from compiler_opt import ownership
@@ -16,7 +16,7 @@ from compiler_opt.link.bitcode_inputs import is_bitcode
 from compiler_opt.process import atomic
 
 STAGING_FOLDER = ".incoming"
-# Tells a staging folder that a power cut left from a folder of the user's.
+# This file marks a staging folder as ours, so that one left by a power cut may be removed.
 _MARK = ".compiler-opt"
 
 
@@ -28,13 +28,15 @@ class Staging:
         self.folder = corpus / STAGING_FOLDER
         self._files: list[str] = []
 
-    def add(self, file_name: str, content: bytes) -> None:
-        _with_parent(self.folder / file_name).write_bytes(content)
-        self._files.append(file_name)
+    def add(self, module: str, files: Mapping[str, bytes]) -> None:
+        """`files` has the content of each of the module's files, by suffix."""
+        for suffix, content in files.items():
+            _with_parent(self.folder / (module + suffix)).write_bytes(content)
+            self._files.append(module + suffix)
 
     def publish(self, contents: description.Description) -> None:
         self._check_replaceable()
-        # All that needs disk space comes before the first change to the previous corpus.
+        # Everything that can fail on a full disk is done before the previous corpus changes.
         contents.write(self.folder)
         for folder in {Path(file_name).parent for file_name in self._files}:
             (self.corpus / folder).mkdir(parents=True, exist_ok=True)

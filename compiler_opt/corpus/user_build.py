@@ -15,12 +15,11 @@ from compiler_opt.clang.driver_command import DriverCommand, implied_object
 from compiler_opt.corpus import limits
 from compiler_opt.corpus.outcome import ExtractOutcome, ExtractResult
 from compiler_opt.errors import UserError
-from compiler_opt.link.discovery.build_copy import is_image
+from compiler_opt.link.formats import OBJECT_SUFFIXES, is_image
 
 INPUT_TYPES = ("json", "params", "directory", "bazel_aquery")
 # Bazel gives the second to a library that is linked whole.
 ARCHIVE_SUFFIXES = (".a", ".lo")
-_OBJECT_SUFFIXES = (".o", ".obj")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,16 +145,14 @@ def _database_entry(entry: Any, database_folder: Path) -> BuildObject | ExtractR
         return ExtractResult(source, ExtractOutcome.ASSEMBLY)
     if command.stops_early or language.endswith("-header") or not source:
         return ExtractResult(source or command.compiler, ExtractOutcome.NOT_A_COMPILE)
-    if command.links and language:
-        # The command goes from source to program, so its object is never on disk.
-        path = directory / implied_object(source)
-        return BuildObject(source, directory, path, command, overwritten=True)
-    output = command.named_output or _text(entry, "output") or implied_object(source)
-    if not output.endswith(_OBJECT_SUFFIXES) and is_image(directory / output):
-        # Bear adds -c to a command that goes from source to program.
-        path = directory / implied_object(source)
-        return BuildObject(source, directory, path, command, overwritten=True)
-    return BuildObject(source, directory, directory / output, command)
+    if not (command.links and language):
+        output = command.named_output or _text(entry, "output") or implied_object(source)
+        # Bear adds -c even to a command that links, so the output's content must tell.
+        if output.endswith(OBJECT_SUFFIXES) or not is_image(directory / output):
+            return BuildObject(source, directory, directory / output, command)
+    # The command goes from source to program, so its object is never on disk.
+    path = directory / implied_object(source)
+    return BuildObject(source, directory, path, command, overwritten=True)
 
 
 def _text(entry: dict[str, Any], key: str) -> str:
@@ -207,7 +204,7 @@ def _bazel_inputs(path: Path, base: Path) -> list[str]:
     if "-o" in arguments:
         return _linked_objects(arguments)
     # The action packs a static library.
-    return [argument for argument in arguments if argument.endswith(_OBJECT_SUFFIXES)]
+    return [argument for argument in arguments if argument.endswith(OBJECT_SUFFIXES)]
 
 
 def _linked_objects(arguments: list[str]) -> list[str]:
@@ -215,7 +212,7 @@ def _linked_objects(arguments: list[str]) -> list[str]:
     if "-o" in arguments:
         output = arguments.index("-o")
         inputs = arguments[:output] + arguments[output + 2 :]
-        arguments = [word for word in inputs if word.endswith(_OBJECT_SUFFIXES + ARCHIVE_SUFFIXES)]
+        arguments = [word for word in inputs if word.endswith(OBJECT_SUFFIXES + ARCHIVE_SUFFIXES)]
     return [argument for argument in arguments if not argument.startswith("-")]
 
 

@@ -6,28 +6,28 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from compiler_opt.clang import response_file, tools
-from compiler_opt.link.bitcode_inputs import ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC
+from compiler_opt.link.formats import is_archive, is_thin_archive
 from compiler_opt.link.spec import Stored
 from compiler_opt.process.cancellation import CancellationManager
 
 
 class Archiver:
     def __init__(self, manager: CancellationManager, beside: Path) -> None:
-        """`beside` is another tool of the LLVM to use."""
+        """`beside` is a tool of the LLVM installation whose llvm-ar to use."""
         self._manager = manager
         self._beside = beside
 
     def names(self, archive: Path) -> list[str]:
-        """Empty for any other file, such as a linker script named libm.a."""
+        """The members' names. Empty if it is no archive, such as a linker script named libm.a."""
         if not is_archive(archive):
             return []
         # From its own folder, llvm-ar lists a thin archive's members as they are stored.
         return os.fsdecode(self._run("t", f"./{archive.name}", cwd=archive.parent)).splitlines()
 
     def members(self, archive: Path) -> list[Stored | Path]:
-        """Those of a thin archive are files of their own."""
+        """Each member's content, or for a thin archive its path."""
         names = self.names(archive)
-        if is_thin(archive):
+        if is_thin_archive(archive):
             return [archive.parent / name for name in names]
         members: list[Stored | Path] = []
         counts = collections.Counter(names)
@@ -51,17 +51,7 @@ class Archiver:
         return self._manager.run([tools.find("llvm-ar", beside=self._beside), *arguments], cwd=cwd)
 
 
-def is_archive(file: Path) -> bool:
-    """By content, since Kbuild has archives named built-in.o."""
-    return _magic(file) in (ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC)
-
-
-def is_thin(archive: Path) -> bool:
-    return _magic(archive) == THIN_ARCHIVE_MAGIC
-
-
-def _magic(archive: Path) -> bytes:
-    if not os.path.isfile(archive):  # noqa: PTH113 (a long name is no error)
-        return b""
-    with archive.open("rb") as stream:
-        return stream.read(len(ARCHIVE_MAGIC))
+def numbered(path: Path, seen: collections.Counter[Path]) -> Path:
+    """`a/x.o` the first time, then `a/2/x.o`. Linker scripts match file names, so those stay."""
+    seen[path] += 1
+    return path if seen[path] == 1 else path.parent / str(seen[path]) / path.name

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import io
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -132,7 +133,7 @@ def _read(
     with_stack: bool,
 ) -> tuple[Image, frozenset[int]]:
     """The image, and the ids of its functions outside the main section. Adds it to `symbols`."""
-    image = elf.Elf(path.read_bytes())
+    image = elf.Elf(io.BytesIO(path.read_bytes()))
     table = image.symbols()
     symbols.add_elf_image(image, table)
     main, names = placement.section_names(image, hosted)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.link import sizes
-from compiler_opt.link.elf import outlined, unwind
+from compiler_opt.link.elf import elf, outlined, unwind
 from compiler_opt.link.formats import Format
 from compiler_opt.process.cancellation import CancellationManager
 
@@ -35,25 +35,23 @@ def symbol_id(symbol: bytes) -> int:
 def read_layout(manager: CancellationManager, toolchain: Toolchain, image: Path) -> Layout:
     """Each function's code, unwind entry, exception table and share of outlined code.
 
-    Static namesakes count as one. Empty if the image gives no sizes per function: Mach-O, COFF,
-    or one without symbols.
+    Static functions of the same name count as one. The layout is empty if the image gives no sizes
+    per function, as with Mach-O, COFF or an image without symbols.
     """
     if (kind := Format.of_file(image)) in (Format.MACH_O, Format.COFF):
         return {}
     table = manager.run([toolchain.llvm_nm, "--print-size", "--no-sort", "--defined-only", image])
-    extra = unwind.bytes_by_address(image) if kind is Format.ELF else {}
     symbols = [
-        (symbol, int(address, 16), int(size, 16) + extra.get(int(address, 16), 0))
+        (symbol, int(address, 16), int(size, 16))
         for address, size, symbol in _CODE_SYMBOL.findall(table)
         if int(size, 16)
     ]
-    moved = {address: size for name, address, size in symbols if name.startswith(outlined.PREFIX)}
-    shares = outlined.shares(image, moved, {address for _, address, _ in symbols})
+    extra = _bytes_beyond_code(image, symbols) if kind is Format.ELF else {}
     layout: Layout = {}
     for symbol, address, size in symbols:
         if symbol.startswith(outlined.PREFIX):
             continue
-        function, size = symbol_id(symbol), size + shares.get(address, 0)
+        function, size = symbol_id(symbol), size + extra.get(address, 0)
         if function not in layout:
             layout[function] = Placement(address, size)
         elif layout[function].address != address:
@@ -61,15 +59,25 @@ def read_layout(manager: CancellationManager, toolchain: Toolchain, image: Path)
     return layout
 
 
+def _bytes_beyond_code(path: Path, symbols: Sequence[tuple[bytes, int, int]]) -> dict[int, int]:
+    """By function address: its unwind data and its share of outlined code."""
+    with path.open("rb") as stream:
+        image = elf.Elf(stream)
+        extra = collections.Counter(unwind.bytes_by_address(image))
+        moved = {at: n + extra[at] for name, at, n in symbols if name.startswith(outlined.PREFIX)}
+        extra.update(outlined.shares(image, moved, {address for _, address, _ in symbols}))
+    return extra
+
+
 def module_id(name: str) -> int:
-    """What stands for a whole module in a layout. No symbol has a NUL."""
+    """The id of a whole module in a layout. It is no symbol's, since no symbol has a NUL."""
     return symbol_id(b"\0" + os.fsencode(name))
 
 
 def module_layout(
     manager: CancellationManager, toolchain: Toolchain, objects: Mapping[str, bytes]
 ) -> Layout:
-    """Where an image gives no layout: each module is as one function, of its object's size."""
+    """For an image without a layout: each module counts as one function of its object's size."""
     measured = sizes.of_objects(manager, toolchain, objects.values())
     return {
         module_id(name): Placement(number, size.total)
@@ -80,8 +88,8 @@ def module_layout(
 def merge(layouts: Sequence[Layout]) -> Layout:
     """The layout of several images as one, in which a function takes the sum of its copies.
 
-    Functions share a made-up address if they lie together in all images. A copy that is shared
-    in only some is split equally, so that no byte counts twice.
+    Functions get the same made-up address if they are folded together in all images. Where they are
+    folded in only some, they split that copy's size equally, so that no byte counts twice.
     """
     if len(layouts) == 1:
         return layouts[0]

@@ -2,13 +2,11 @@
 
 import dataclasses
 import re
-import shlex
 import shutil
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_opt.clang import response_file
+from compiler_opt.clang import driver_jobs, response_file
 from compiler_opt.clang.build_object import real_path
 from compiler_opt.clang.driver_command import DriverCommand, is_linker
 from compiler_opt.link.bitcode_inputs import joined, option_name
@@ -58,6 +56,10 @@ def is_driver(program: str) -> bool:
     return bool(_DRIVER.fullmatch(Path(program).name))
 
 
+def is_link(command: DriverCommand) -> bool:
+    return command.is_linker or (command.links and is_driver(command.compiler))
+
+
 def is_lld(manager: CancellationManager, linker: str) -> bool:
     return b"LLD" in manager.run([linker, "--version"])
 
@@ -72,7 +74,8 @@ def resolve(manager: CancellationManager, command: DriverCommand) -> LinkerComma
         linker, *arguments = _job(manager, command)
     if Path(linker).name == "collect2":  # gcc's wrapper, which works only under gcc.
         chosen = [f"ld.{a.partition('=')[2]}" for a in arguments if option_name(a) == "fuse-ld"]
-        linker = _ask(manager, command, [f"-print-prog-name={['ld', *chosen][-1]}"]).strip()
+        question = f"-print-prog-name={['ld', *chosen][-1]}"
+        linker = driver_jobs.ask(manager, command, [question]).strip()
     located = shutil.which(str(Path(command.directory, linker)) if "/" in linker else linker)
     if not located:
         raise ProcessFailed(f"cannot find the linker {linker}")
@@ -92,8 +95,7 @@ def _job(manager: CancellationManager, command: DriverCommand) -> list[str]:
         if is_input and arguments[-1:] not in (["-o"], ["-Xlinker"], ["-T"], ["-l"]):
             arguments.append("-Xlinker")
         arguments.append(word)
-    printed = _ask(manager, command, ["-###", *arguments]).splitlines()
-    jobs = [shlex.split(line.replace("\\$", "$")) for line in printed if line.startswith(" ")]
+    jobs = driver_jobs.parse(driver_jobs.ask(manager, command, ["-###", *arguments]), start=" ")
     links = [job for job in jobs if job and (is_linker(job[0]) or job[0].endswith("/collect2"))]
     if not links and jobs and is_driver(jobs[-1][0]) and jobs[-1][0] != command.compiler:
         # For some bare-metal targets, clang leaves the link to gcc.
@@ -101,17 +103,6 @@ def _job(manager: CancellationManager, command: DriverCommand) -> list[str]:
     if not links:
         raise ProcessFailed(f"{command.compiler} would run no linker for this command")
     return links[-1]
-
-
-def _ask(manager: CancellationManager, command: DriverCommand, arguments: Sequence[str]) -> str:
-    query = [command.compiler, *arguments]
-    where = {"cwd": command.directory, "env": command.environment}
-    try:
-        answer = manager.run(query, None, stderr=subprocess.STDOUT, **where)
-    except ProcessFailed:
-        manager.run(query, None, **where)  # Fails again, now with the compiler's message.
-        raise
-    return answer.decode(errors="surrogateescape")
 
 
 def without_outputs(linker: str, arguments: Sequence[str], directory: str) -> LinkerCommand:

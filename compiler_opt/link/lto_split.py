@@ -13,8 +13,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt.clang import channel, ir_dump, response_file, tools
+from compiler_opt.clang.driver_command import is_linker
 from compiler_opt.link import bitcode_inputs, linker_command
-from compiler_opt.link.archives import Archiver
+from compiler_opt.link.archives import Archiver, numbered
 from compiler_opt.link.bitcode_inputs import MAGIC, option_name
 from compiler_opt.link.lto_options import Options, Unsupported
 from compiler_opt.link.spec import Archive, Argument, Object, Stored
@@ -46,13 +47,8 @@ class Split:
     """The link's, with an `Object` for each back end in place of the bitcode."""
 
 
-def index_flags(index: Path | None) -> list[str]:
-    """For a ThinLTO module that already holds its imports."""
-    return [f"-fthinlto-index={index}", "-mllvm", "-thinlto-assume-merged"] if index else []
-
-
-def require_lld(manager: CancellationManager, linker: str) -> None:
-    if not linker_command.is_linker(linker) or "wasm" in Path(linker).name:
+def _require_lld(manager: CancellationManager, linker: str) -> None:
+    if not is_linker(linker) or "wasm" in Path(linker).name:
         raise Unsupported(f"{Path(linker).name} does not hand out its modules, as ld.lld does")
     if not linker_command.is_lld(manager, linker):
         raise Unsupported(f"its linker is {Path(linker).name}; -fuse-ld=lld would allow it")
@@ -71,7 +67,7 @@ def split(
     copies = {at: each for at, path in paths.items() if (each := inputs.copy(Path(path)))}
     if not copies:
         return None
-    require_lld(manager, linker)
+    _require_lld(manager, linker)
     options = Options(words)
     if inputs.archives and options.excluded & {"ALL", *inputs.archives}:
         # The members become plain objects, whose symbols would be exported.
@@ -170,15 +166,9 @@ class _InputCopies:
         return True
 
     def _place(self, folder: Path, name: str) -> Path:
-        path = _numbered(folder / Path(name).name, self._names)
+        path = numbered(folder / Path(name).name, self._names)
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
-
-
-def _numbered(path: Path, seen: collections.Counter[Path]) -> Path:
-    """Namesakes go in numbered folders, since linker scripts place sections by file name."""
-    seen[path] += 1
-    return path if seen[path] == 1 else path.parent / str(seen[path]) / path.name
 
 
 def _thin_modules(resolutions: Path, inputs: Path, cwd: Path) -> dict[str, dict[str, Path]]:
@@ -199,7 +189,7 @@ def _thin_modules(resolutions: Path, inputs: Path, cwd: Path) -> dict[str, dict[
         if files[".bc"].exists():
             name = str(Path(each).relative_to(inputs))
             member = _MEMBER.fullmatch(name)
-            modules[str(_numbered(Path(*member.groups()), seen)) if member else name] = files
+            modules[str(numbered(Path(*member.groups()), seen)) if member else name] = files
     return modules
 
 

@@ -4,6 +4,7 @@ import bisect
 import collections
 import dataclasses
 import enum
+import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,11 +13,10 @@ from compiler_opt.clang import response_file
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.link.elf import elf, outlined
 from compiler_opt.link.elf.functions import Function
-from compiler_opt.link.formats import Format
+from compiler_opt.link.formats import BITCODE, Format
 from compiler_opt.link.image import module_id, symbol_id
 from compiler_opt.process.cancellation import CancellationManager
 
-_BITCODE = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _BRANCH_BYTES = 4
 _LISTED = re.compile(rb"^(\d+): +(?:[0-9a-f]+ )?(\S) (.+)$", re.MULTILINE)
 
@@ -68,8 +68,8 @@ class SymbolMatcher:
             others: list[str] = []
             for name, content in objects.items():
                 if content.startswith(Format.ELF.value):
-                    self._add_elf_object(elf.Elf(content), name)
-                elif content and not content.startswith(_BITCODE):
+                    self._add_elf_object(elf.Elf(io.BytesIO(content)), name)
+                elif content and not content.startswith(BITCODE):
                     (folder / str(len(others))).write_bytes(content)
                     others.append(name)
             for name, symbols in zip(others, self._list(folder, len(others)), strict=True):

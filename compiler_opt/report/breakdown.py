@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
 
 from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.link.elf import elf
+from compiler_opt.link.formats import Format
 from compiler_opt.link.image import symbol_id
 from compiler_opt.process.cancellation import CancellationManager
 
@@ -43,14 +43,12 @@ def sections(images: Sequence[Path]) -> collections.Counter[str]:
     """Bytes by name, for the ELF sections that llvm-size counts as text or data."""
     found: collections.Counter[str] = collections.Counter()
     for image in images:
-        with image.open("rb") as stream:
-            if stream.read(4) != b"\x7fELF":
-                continue
-            for section in ELFFile(stream).iter_sections():
-                flags = section["sh_flags"]
-                is_bss = section["sh_type"] == "SHT_NOBITS" and flags & SH_FLAGS.SHF_WRITE
-                if flags & SH_FLAGS.SHF_ALLOC and not is_bss:
-                    found[section.name] += section["sh_size"]
+        if Format.of_file(image) is Format.ELF:
+            with image.open("rb") as stream:
+                for section in elf.Elf(stream).sections:
+                    is_bss = section.type == elf.NOBITS and section.is_writable
+                    if section.is_loaded and not is_bss:
+                        found[section.name] += section.size
     return +found
 
 

@@ -17,7 +17,10 @@ from compiler_opt.clang import configurations
 from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.corpus.user_build import read_build
 from compiler_opt.errors import UserError
-from compiler_opt.link.discovery.make_steps import MAKEFILES
+from compiler_opt.link.discovery.build_files import (
+    MAKEFILES,
+    read_text,
+)
 from compiler_opt.policy import link_policy
 
 _LAUNCHER = "compiler-opt-cc"
@@ -90,8 +93,8 @@ def instructions(
         "Meson": f"{_assignments(compilers)} meson setup build",
     }
     folder = shlex.quote(str(build))
-    if build and (cache := build / "CMakeCache.txt").exists():
-        options = _cmake(launcher, in_link, os.fsdecode(cache.read_bytes()))
+    if build and (cache := build / "CMakeCache.txt").is_file():
+        options = _cmake(launcher, in_link, read_text(cache))
         lines["CMake"] = f"cmake {folder} {_assignments(options)}"
         names = configurations.choose(recorded, targets)
         choices = [f" --config {shlex.quote(name)}" for name in names] or [""]
@@ -113,10 +116,6 @@ def _recorded(build: Path, targets: Sequence[str]) -> list[DriverCommand]:
         return [item.command for item in read_build(build, targets=targets).objects if item.command]
     except UserError:
         return []
-
-
-def _text(file: Path) -> str:
-    return os.fsdecode(file.read_bytes()) if file.is_file() else ""
 
 
 def _is_clang(program: str) -> bool:
@@ -154,7 +153,7 @@ def _linker_for_make(build: Path, launcher: list[str]) -> dict[str, str]:
 
 
 def _makefile(build: Path) -> str:
-    text = next(filter(None, (_text(build / file) for file in MAKEFILES)), "")
+    text = next(filter(None, (read_text(build / file) for file in MAKEFILES)), "")
     return text.replace("\\\n", " ")
 
 
@@ -170,9 +169,11 @@ def _own_flags(build: Path, name: str, recorded: Sequence[DriverCommand]) -> str
 
 def _configure_again(build: Path, launcher: list[str]) -> str | None:
     """For Autoconf. `make CC=...` would not reach libtool, which links with configure's CC."""
-    values = dict(re.findall(r"^(CC|CXX|srcdir) = (.*)", _text(build / "Makefile"), re.MULTILINE))
+    values = dict(
+        re.findall(r"^(CC|CXX|srcdir) = (.*)", read_text(build / "Makefile"), re.MULTILINE)
+    )
     script = Path(values.pop("srcdir", "."), "configure")
-    given = re.search(r"^ac_cs_config=(.*)", _text(build / "config.status"), re.MULTILINE)
+    given = re.search(r"^ac_cs_config=(.*)", read_text(build / "config.status"), re.MULTILINE)
     compilers = {
         name: f"{shlex.join(launcher)} {value}"
         for name, value in values.items()
@@ -194,8 +195,8 @@ def _configure_again(build: Path, launcher: list[str]) -> str | None:
 
 def _gn(build: Path, launcher: list[str]) -> str:
     """GN has no launcher of its own, but many projects' toolchains have Chromium's `cc_wrapper`."""
-    files = _text(build / "build.ninja.d").split()[1:]
-    if not any("cc_wrapper" in _text(build / file) for file in files if file != "./args.gn"):
+    files = read_text(build / "build.ninja.d").split()[1:]
+    if not any("cc_wrapper" in read_text(build / file) for file in files if file != "./args.gn"):
         return f'# In tool("cc") and tool("cxx"), put this before clang: {shlex.join(launcher)}'
     value = re.sub(r'["$\\]', r"\\\g<0>", shlex.join(launcher))
     setting = shlex.quote(f'cc_wrapper = "{value}"')

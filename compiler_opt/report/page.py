@@ -1,6 +1,7 @@
 """`report.html`: a report as one page that needs no other file."""
 
 import collections
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -101,9 +102,11 @@ def _curve(history: Sequence[dict[str, float]]) -> dict[str, Any]:
 
 def _axis(values: np.ndarray) -> tuple[np.ndarray, list[tuple[float, float]]]:
     """Each value's position from 0 to 100, and each tick's position and value."""
-    from matplotlib.ticker import MaxNLocator  # Slow to import, and most pages have no curve.
-
-    high = values.max() if np.ptp(values) else 1
-    ticks = np.array(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(values.min(), high))
+    low, high = values.min(), values.max() if np.ptp(values) else 1
+    # The smallest round step that covers the values in about five steps.
+    least = (high - low) / 5
+    power = 10 ** math.floor(math.log10(least))
+    step = power * next((factor for factor in (1, 2, 5) if factor * power >= least), 10)
+    ticks = step * np.arange(math.floor(low / step), math.ceil(high / step) + 1)
     positions = np.linspace(0, 100, len(ticks)).round(2)
     return np.interp(values, ticks, positions), list(zip(positions, ticks, strict=True))

@@ -11,30 +11,21 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
+from compiler_opt.link.discovery.build_files import (
+    MAKEFILES,
+)
 from compiler_opt.link.discovery.steps import Unreadable
+from compiler_opt.link.formats import ARCHIVES, BITCODE, Format, is_image
 
 _MAX_FILES = 500_000
 _MAX_BYTES = 8_000_000_000
 # A larger file is no makefile, so unless it is built code only its name and time matter.
 _MAX_TEXT_BYTES = 32_000_000
-_PROJECT_FILES = ("Makefile", "makefile", "GNUmakefile", "configure")
+_PROJECT_FILES = (*MAKEFILES, "configure")
 _NOT_COPIED = frozenset({".git", ".hg", ".svn"})
-_ELF, _WASM = b"\x7fELF", b"\0asm"
-_CODE = (_ELF, _WASM, b"!<arch>", b"!<thin>", b"BC\xc0\xde")
-_ELF_IMAGE_TYPES = (b"\2\0", b"\3\0", b"\0\2", b"\0\3")
+_CODE = (*Format.ELF.value, *Format.WASM.value, *ARCHIVES, *BITCODE)
 # In 1973: before any source was written.
 _LONG_AGO = 100_000_000
-
-
-def is_image(path: Path) -> bool:
-    """Whether the file is a program or shared library, and not an object or anything else."""
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):  # noqa: PTH113 (a long name is no error)
-        return False
-    with path.open("rb") as file:
-        start = file.read(18)
-    if start.startswith(_WASM):
-        return path.suffix not in (".o", ".obj")
-    return start.startswith(_ELF) and start[16:] in _ELF_IMAGE_TYPES
 
 
 class BuildCopy:

@@ -12,6 +12,12 @@ from compiler_opt.clang.build_object import BuildObject
 from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.errors import UserError
 from compiler_opt.link.discovery import make_arguments, make_steps, ninja_steps
+from compiler_opt.link.discovery.build_files import (
+    MAKEFILES,
+    has_makefile,
+    other_makefiles,
+    read_text,
+)
 from compiler_opt.link.discovery.make_steps import DryRun, Make
 from compiler_opt.link.discovery.steps import BuildStep, Unreadable, split
 from compiler_opt.process.cancellation import CancellationManager
@@ -57,9 +63,9 @@ def read(
 def _cmake_steps(top: Path) -> list[BuildStep]:
     """The link steps of CMake's Makefiles, and their rules for custom commands."""
     steps = []
-    for line in _text(top / "CMakeFiles" / "TargetDirectories.txt").splitlines():
-        steps.append(BuildStep.parse(_text(Path(line, "link.txt")), Path(line).parents[1]))
-        rules = re.findall(r"^(\S+):.*\n((?:\t.*\n)+)", _text(Path(line, "build.make")), re.M)
+    for line in read_text(top / "CMakeFiles" / "TargetDirectories.txt").splitlines():
+        steps.append(BuildStep.parse(read_text(Path(line, "link.txt")), Path(line).parents[1]))
+        rules = re.findall(r"^(\S+):.*\n((?:\t.*\n)+)", read_text(Path(line, "build.make")), re.M)
         for output, recipe in rules:
             lines = [each for each in recipe.splitlines() if "$(" not in each]
             steps += [BuildStep.parse(each, top, output) for each in lines]
@@ -74,7 +80,7 @@ def _kbuild_steps(objects: Sequence[BuildObject]) -> list[BuildStep]:
     top = min((item.directory for item in saved), key=lambda folder: len(folder.parts))
     steps = []
     for file in sorted(top.rglob(".*.cmd")):
-        found = re.match(r"(?:saved)?cmd_(\S+) := (.*)", _text(file))
+        found = re.match(r"(?:saved)?cmd_(\S+) := (.*)", read_text(file))
         # Those of a build inside this one, such as another O= folder, start from elsewhere.
         if found and (top / found[1]).parent == file.parent and (top / found[1]).exists():
             script = found[2].replace("$$", "$").replace("$(pound)", "#")
@@ -116,7 +122,7 @@ def _found_make(
     starts = [
         folder
         for folder in dict.fromkeys([top, *folders])
-        if make_steps.has_makefile(folder) or make_steps.other_makefiles(folder)
+        if has_makefile(folder) or other_makefiles(folder)
     ]
     if not starts:
         raise Unreadable(f"{top} has neither a build.ninja nor a Makefile")
@@ -151,7 +157,7 @@ def _dry_run(
     images: Sequence[Path],
     manager: CancellationManager,
 ) -> tuple[list[str], DryRun]:
-    if (folder / "Makefile.in").is_file() or "\nam__cd = " in _text(folder / "Makefile"):
+    if (folder / "Makefile.in").is_file() or "\nam__cd = " in read_text(folder / "Makefile"):
         # configure has written the settings into the makefiles, unless make was given others.
         run = make.dry_run(folder, [])
         printed = "\n".join(line for line, _, _ in run.lines)
@@ -167,7 +173,7 @@ def _dry_run(
 
 
 def _calls_plain_make(folder: Path) -> bool:
-    texts = (_text(folder / name) for name in make_steps.MAKEFILES)
+    texts = (read_text(folder / name) for name in MAKEFILES)
     return any(re.search(r"^\t(.*[\s;&(])?[@-]*make\b", text, re.MULTILINE) for text in texts)
 
 
@@ -181,7 +187,3 @@ def _folders(top: Path, objects: Sequence[BuildObject]) -> list[Path]:
         files = (item.path, item.directory / item.subject)
         folders |= {item.directory, *(Path(os.path.normpath(file.parent)) for file in files)}
     return sorted(folders)
-
-
-def _text(file: Path) -> str:
-    return os.fsdecode(file.read_bytes()) if file.is_file() else ""

@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from compiler_opt.clang.build_object import BuildObject, real_path
+from compiler_opt.link.discovery.build_files import (
+    read_text,
+)
 from compiler_opt.link.discovery.steps import BuildStep
 from compiler_opt.link.spec import LinkSpec
 
@@ -35,9 +38,7 @@ def not_installed(specs: Sequence[LinkSpec], top: Path) -> set[str]:
     """The targets that Automake's makefiles list as `noinst_PROGRAMS` or `check_PROGRAMS`."""
     programs = set()
     for folder in {Path(spec.directory) for spec in specs}:
-        if not (folder / "Makefile").is_file():
-            continue
-        text = os.fsdecode((folder / "Makefile").read_bytes()).replace("\\\n", " ")
+        text = read_text(folder / "Makefile").replace("\\\n", " ")
         values = dict(re.findall(r"^(\w+) = (.*)", text, re.MULTILINE))
         names = f"{values.get('noinst_PROGRAMS', '')} {values.get('check_PROGRAMS', '')}"
         # Automake moves those under a condition into variables of its own.

@@ -10,10 +10,10 @@ from compiler_opt.clang.build_object import BuildObject
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.errors import UserError
 from compiler_opt.link.discovery import build_steps, build_tools, link_choice, steps
-from compiler_opt.link.discovery.build_copy import is_image
 from compiler_opt.link.discovery.link_choice import listed
 from compiler_opt.link.discovery.spec_reader import SpecReader
 from compiler_opt.link.discovery.verification import WAYS_TO_TELL, Verifier, brief
+from compiler_opt.link.formats import is_image
 from compiler_opt.link.link_plan import LinkPlan
 from compiler_opt.link.linker_command import LinkerCommand
 from compiler_opt.link.spec import LinkSpec, modules_in

@@ -13,7 +13,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compiler_opt.clang.driver_command import DriverCommand
-from compiler_opt.link.discovery import make_steps
+from compiler_opt.link.discovery.build_files import (
+    MAKEFILES,
+    has_makefile,
+    other_makefiles,
+    read_text,
+)
 from compiler_opt.link.discovery.make_steps import DryRun, Make
 
 _SECONDS = 60
@@ -81,9 +86,9 @@ class ArgumentSearch:
         self._recorded = _compiles(recorded)
         self._goals = goals(images, directory)
         folders = dict.fromkeys([directory, *(Path(each.directory) for each in recorded)])
-        files = [folder / name for folder in folders for name in make_steps.MAKEFILES]
-        files += [*make_steps.other_makefiles(directory), *sorted(directory.glob("*/*.mk"))]
-        self._text = "\n".join(os.fsdecode(f.read_bytes()) for f in files if os.path.isfile(f))  # noqa: PTH113
+        files = [folder / name for folder in folders for name in MAKEFILES]
+        files += [*other_makefiles(directory), *sorted(directory.glob("*/*.mk"))]
+        self._text = "\n".join(map(read_text, files))
 
     def run(self, clock: Callable[[], float]) -> tuple[list[str], DryRun]:
         """The best arguments, and their dry run."""
@@ -128,8 +133,8 @@ class ArgumentSearch:
 
     def _candidates(self, best: _Guess) -> Iterator[tuple[str, list[str]]]:
         pairs = self._pairs(best.compiles)
-        if not pairs and not make_steps.has_makefile(self._directory):
-            for file in make_steps.other_makefiles(self._directory):
+        if not pairs and not has_makefile(self._directory):
+            for file in other_makefiles(self._directory):
                 yield "makefile", ["-f", file.name]
         settings: list[Iterable[tuple[str, str]]] = []
         if best.score.compilers < max(len(pairs), 1):

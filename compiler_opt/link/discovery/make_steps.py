@@ -16,7 +16,6 @@ from compiler_opt.link.discovery.build_copy import BuildCopy
 from compiler_opt.link.discovery.steps import BuildStep, Unreadable
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed, TimedOut
 
-MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _SECONDS = 120
 _MAX_OUTPUT_BYTES = 500_000_000
 _MARK = "compiler-opt-directory:"
@@ -142,18 +141,7 @@ class Make:
 
 
 def _may_link(command: DriverCommand) -> bool:
-    if "--mode=link" in command.arguments or linker_command.is_linker(command.compiler):
-        return True
-    return linker_command.is_driver(command.compiler) and command.links
-
-
-def has_makefile(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in MAKEFILES)
-
-
-def other_makefiles(folder: Path) -> list[Path]:
-    """Those that `make -f` may have named."""
-    return sorted({*folder.glob("*.mk"), *folder.glob("*.mak"), *folder.glob("[Mm]akefile?*")})
+    return "--mode=link" in command.arguments or linker_command.is_link(command)
 
 
 @contextlib.contextmanager

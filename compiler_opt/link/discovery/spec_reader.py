@@ -15,6 +15,7 @@ from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.link import archives, linker_command
 from compiler_opt.link.bitcode_inputs import inputs, library_files, option_name
 from compiler_opt.link.discovery import linker_script
+from compiler_opt.link.formats import is_archive, is_thin_archive
 from compiler_opt.link.link_tree import relative
 from compiler_opt.link.linker_command import LinkerCommand
 from compiler_opt.link.spec import (
@@ -93,7 +94,7 @@ class SpecReader:
         self._archives[path] = Archive(self.name_of(path), tuple(dict.fromkeys(members)), thin)
         # A thin archive takes in the members of those that it is given.
         files = (Path(command.directory, word) for word in words[2:])
-        if may_be_part or (thin and any(map(archives.is_archive, files))):
+        if may_be_part or (thin and any(map(is_archive, files))):
             self._to_unpack.add(path)
 
     def resolve(self, command: DriverCommand) -> LinkerCommand:
@@ -112,10 +113,8 @@ class SpecReader:
         return link
 
     def is_link(self, command: DriverCommand) -> bool:
-        program = command.compiler
-        if linker_command.is_linker(program):
-            return True
-        return command.links and (program in self._compilers or linker_command.is_driver(program))
+        is_ours = command.compiler in self._compilers
+        return linker_command.is_link(command) or (is_ours and command.links)
 
     def name_of(self, path: Path) -> str:
         return str(path.relative_to(self._top) if path.is_relative_to(self._top) else path)
@@ -189,7 +188,7 @@ class SpecReader:
             self._partials[path] = Partial(self._spec(self._partial_links.pop(path)))
         if path in self._partials:
             return self._partials[path] if self._partials[path].link.modules else None
-        if (path not in self._archives or path in self._to_unpack) and archives.is_archive(path):
+        if (path not in self._archives or path in self._to_unpack) and is_archive(path):
             self._to_unpack.discard(path)
             noted = self._archives.get(path)
             built = self._unpack(path, set(noted.modules if noted else ()))
@@ -200,7 +199,7 @@ class SpecReader:
 
     def _member(self, file: Path, name: str) -> Member:
         path = real_path("/", file)
-        if not archives.is_archive(path) and isinstance(ours := self.file(path), Object | Partial):
+        if not is_archive(path) and isinstance(ours := self.file(path), Object | Partial):
             return dataclasses.replace(ours, path=name)
         return str(path)
 
@@ -209,7 +208,7 @@ class SpecReader:
         names = self._archiver.names(path)
         partials = {each.name: each for each in (*self._partial_links, *self._partials)}
         members: list[Member] = []
-        if thin := archives.is_thin(path):
+        if thin := is_thin_archive(path):
             members += (self._member(path.parent / name, name) for name in names)
         elif any(Path(name).name in self._by_file_name or name in partials for name in names):
             for each in self._archiver.members(path):

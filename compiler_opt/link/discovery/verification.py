@@ -16,8 +16,8 @@ from compiler_opt.clang.build_object import BuildObject
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.errors import UserError
 from compiler_opt.link import image, link, linker_command, sizes
-from compiler_opt.link.discovery.build_copy import is_image
 from compiler_opt.link.discovery.link_choice import listed
+from compiler_opt.link.formats import is_image
 from compiler_opt.link.link_directory import LinkDirectory
 from compiler_opt.link.spec import LinkSpec
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed

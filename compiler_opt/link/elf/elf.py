@@ -4,8 +4,7 @@ pyelftools makes an object for each entry, which takes longer than the link.
 """
 
 from collections.abc import Iterator
-from io import BytesIO
-from typing import NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
 from elftools.elf.constants import SH_FLAGS
@@ -13,6 +12,7 @@ from elftools.elf.elffile import ELFFile
 
 # Types of section.
 SYMTAB, RELA, NOBITS, REL, DYNSYM, _SYMTAB_SHNDX = 2, 4, 8, 9, 11, 18
+ARM_EXIDX = 0x70000001
 # Types and bindings of symbol.
 NOTYPE, OBJECT, FUNC, FILE, IFUNC = 0, 1, 2, 4, 10
 LOCAL, WEAK = 0, 2
@@ -60,17 +60,19 @@ class Symbol(NamedTuple):
 
 
 class Elf:
-    def __init__(self, content: bytes) -> None:
-        self._content = content
-        self._file = file = ELFFile(BytesIO(content))
+    def __init__(self, stream: BinaryIO) -> None:
+        """Sections are read on demand, so `stream` must stay open."""
+        self._stream = stream
+        self._file = file = ELFFile(stream)
         self.machine: str = file["e_machine"]
         self.entry: int = file["e_entry"]
         self.is_linked: bool = file["e_type"] != "ET_REL"
         self.word_bytes: int = file.elfclass // 8
         self.order = "<" if file.little_endian else ">"
-        self._headers = np.frombuffer(
-            content, self._record(_SECTION), file.num_sections(), file["e_shoff"]
-        )
+        self.byte_order: Literal["little", "big"] = "little" if file.little_endian else "big"
+        header = self._record(_SECTION)
+        table = self._read(file["e_shoff"], file.num_sections() * header.itemsize)
+        self._headers = np.frombuffer(table, header)
         names = self.data(file.get_shstrndx()) if len(self._headers) else b""
         self.sections = [
             Section(_string(names, name).decode(errors="backslashreplace"), *rest[:5])
@@ -78,17 +80,16 @@ class Elf:
         ]
 
     def data(self, section: int) -> bytes:
-        start, size = int(self._headers["offset"][section]), int(self._headers["size"][section])
-        return self._content[start : start + size]
+        header = self._headers[section]
+        return self._read(int(header["offset"]), int(header["size"]))
 
     def word_at(self, address: int, section: int) -> int | None:
         """The word at `address`, if that lies in the section."""
         found = self.sections[section]
         if not 0 <= address - found.address <= found.size - self.word_bytes:
             return None
-        start = found.offset + address - found.address
-        word = self._content[start : start + self.word_bytes]
-        return int.from_bytes(word, "little" if self.order == "<" else "big")
+        word = self._read(found.offset + address - found.address, self.word_bytes)
+        return int.from_bytes(word, self.byte_order)
 
     def copied(self) -> set[int]:
         """The sections that are stored at one address and run at another."""
@@ -134,6 +135,10 @@ class Elf:
     def code_address(self, value: int) -> int:
         """On ARM the lowest bit marks Thumb code, and is no part of the address."""
         return value & ~1 if self.machine == "EM_ARM" else value
+
+    def _read(self, offset: int, size: int) -> bytes:
+        self._stream.seek(offset)
+        return self._stream.read(size)
 
     def _of_type(self, kind: int) -> list[int]:
         return np.flatnonzero(self._headers["type"] == kind).tolist()

@@ -15,7 +15,7 @@ int f(int x) { return h(x) + g(n); }"""
 def test_it_reads_what_pyelftools_reads(manager, toolchain, tmp_path, machine):
     objects = Builder(manager, toolchain, tmp_path).compile(SOURCE, f"--target={machine}-linux-gnu")
     [content] = objects.values()
-    ours, theirs = elf.Elf(content), ELFFile(BytesIO(content))
+    ours, theirs = elf.Elf(BytesIO(content)), ELFFile(BytesIO(content))
 
     assert [(each.name, each.size) for each in ours.sections] == [
         (each.name, each["sh_size"]) for each in theirs.iter_sections()

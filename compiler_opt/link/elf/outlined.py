@@ -1,21 +1,20 @@
 """Charges outlined code to the functions that it was taken from.
 
 At -Oz on ARM, AArch64 and RISC-V, clang moves repeated instructions into functions of their own.
-It then outlines the copies that inlining made, and inlining seems free unless those count.
+That includes the copies that inlining made, so inlining would seem free if they were not charged.
 """
 
 import collections
 from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
 
 import numpy as np
-from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
+
+from compiler_opt.link.elf import elf
 
 PREFIX = b"OUTLINED_FUNCTION_"
 
-# From the 32 bits at each even address, and the 32 after them: for each kind of branch, where the
-# bits are one, and how far it goes.
+# A decoder takes the 32 bits at each even address, and the 32 bits after those. For each kind of
+# branch, it gives a mask of the addresses that hold one, and the distances that they jump.
 _Branches = list[tuple[np.ndarray, np.ndarray]]
 
 
@@ -64,12 +63,12 @@ _DECODERS: dict[str, Callable[[np.ndarray, np.ndarray], _Branches]] = {
 _PIECE = 1 << 18
 
 
-def shares(image: Path, outlined: Mapping[int, int], starts: Collection[int]) -> dict[int, int]:
+def shares(image: elf.Elf, outlined: Mapping[int, int], starts: Collection[int]) -> dict[int, int]:
     """Bytes by function address: for each call, the callee's size over its number of calls.
 
     `outlined` has sizes by address. `starts` are the addresses of all functions.
     """
-    if not outlined:
+    if not outlined or image.machine not in _DECODERS:
         return {}
     calls = _calls(image, list(outlined))
     counts = collections.Counter(target for _, target in calls)
@@ -82,28 +81,24 @@ def shares(image: Path, outlined: Mapping[int, int], starts: Collection[int]) ->
     return {caller: round(amount) for caller, amount in charged.items()}
 
 
-def _calls(image: Path, targets: list[int]) -> list[tuple[int, int]]:
+def _calls(image: elf.Elf, targets: list[int]) -> list[tuple[int, int]]:
     """The address of each branch to one of `targets`, with that target.
 
-    Every even address is tried, since other bits hardly ever look like a branch to just there.
+    Every even address is decoded. Bits that are no branch hardly ever look like one to a target.
     """
     calls: list[tuple[int, int]] = []
     wanted = np.array(targets, np.uint64)
-    with image.open("rb") as stream:
-        elf = ELFFile(stream)
-        if not (decode := _DECODERS.get(elf["e_machine"])):
-            return []
-        for section in elf.iter_sections("SHT_PROGBITS"):
-            if not section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR:
-                continue
-            halves = np.frombuffer(section.data() + bytes(6), "<u2", section["sh_size"] // 2 + 3)
-            for start in range(0, len(halves) - 3, _PIECE):
-                piece = halves[start : start + _PIECE + 3].astype(np.int64)
-                words = piece[:-1] | piece[1:] << 16
-                for found, distances in decode(words[:-2], words[2:]):
-                    offsets = 2 * (start + np.flatnonzero(found))
-                    sites = offsets.astype(np.uint64) + np.uint64(section["sh_addr"])
-                    ends = sites + distances[found].astype(np.uint64)
-                    hits = np.isin(ends, wanted)
-                    calls += zip(sites[hits].tolist(), ends[hits].tolist(), strict=True)
+    for index, section in enumerate(image.sections):
+        if not section.is_code or section.type == elf.NOBITS:
+            continue
+        halves = np.frombuffer(image.data(index) + bytes(6), "<u2", section.size // 2 + 3)
+        for start in range(0, len(halves) - 3, _PIECE):
+            piece = halves[start : start + _PIECE + 3].astype(np.int64)
+            words = piece[:-1] | piece[1:] << 16
+            for found, distances in _DECODERS[image.machine](words[:-2], words[2:]):
+                offsets = 2 * (start + np.flatnonzero(found))
+                sites = offsets.astype(np.uint64) + np.uint64(section.address)
+                ends = sites + distances[found].astype(np.uint64)
+                hits = np.isin(ends, wanted)
+                calls += zip(sites[hits].tolist(), ends[hits].tolist(), strict=True)
     return calls

@@ -5,11 +5,9 @@ pyelftools would decode every entry's instructions, which takes longer than the 
 
 import struct
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import Section
+from compiler_opt.link.elf import elf
 
 _INDEX_ENTRY_BYTES = 8
 _EXCEPTION_TABLES = (".gcc_except_table", ".ARM.extab")
@@ -29,52 +27,49 @@ class _Entry(NamedTuple):
     table: int
 
 
-def bytes_by_address(image: Path) -> dict[int, int]:
-    with image.open("rb") as stream:
-        elf = ELFFile(stream)
-        sections = {section.name: section for section in elf.iter_sections()}
-        entries: list[_Entry] = []
-        for name, section in sections.items():
-            if name == ".eh_frame":
-                entries += _Frames(elf, section).entries(indexed=".eh_frame_hdr" in sections)
-            elif section["sh_type"] == "SHT_ARM_EXIDX":
-                entries += _arm_entries(elf, section)
+def bytes_by_address(image: elf.Elf) -> dict[int, int]:
+    """By function address: the bytes of its unwind entry and its exception table."""
+    entries: list[_Entry] = []
+    for index, section in enumerate(image.sections):
+        if section.name == ".eh_frame":
+            indexed = any(each.name == ".eh_frame_hdr" for each in image.sections)
+            entries += _EhFrame(image, index).entries(indexed)
+        elif section.type == elf.ARM_EXIDX and image.machine == "EM_ARM":
+            entries += _arm_entries(image, index)
 
     # A table has no length of its own: it reaches to the next one.
     tables: dict[int, int] = {}
-    for name in sections.keys() & _EXCEPTION_TABLES:
-        start = sections[name]["sh_addr"]
-        end = start + sections[name]["sh_size"]
-        for address in sorted({e.table for e in entries if e.table and start <= e.table < end})[
-            ::-1
-        ]:
-            tables[address], end = end - address, address
+    for section in image.sections:
+        if section.name in _EXCEPTION_TABLES:
+            end = section.address + section.size
+            starts = {e.table for e in entries if e.table and section.address <= e.table < end}
+            for start in sorted(starts, reverse=True):
+                tables[start], end = end - start, start
     return {entry.function: entry.size + tables.get(entry.table, 0) for entry in entries}
 
 
-def _arm_entries(elf: ELFFile, index: Section) -> Iterator[_Entry]:
+def _arm_entries(image: elf.Elf, index: int) -> Iterator[_Entry]:
     """The linker drops an entry that repeats the one before, so some functions have none."""
 
     def target(word: int, place: int) -> int:
         return place + (word & 0x3FFFFFFF) - (word & 0x40000000)
 
-    pairs = struct.iter_unpack("<II" if elf.little_endian else ">II", index.data())
+    pairs = struct.iter_unpack(f"{image.order}II", image.data(index))
     for number, (function, action) in enumerate(pairs):
-        place = index["sh_addr"] + number * _INDEX_ENTRY_BYTES
+        place = image.sections[index].address + number * _INDEX_ENTRY_BYTES
         has_table = action != _ARM_CANNOT_UNWIND and not action & _ARM_INLINE
         table = target(action, place + 4) if has_table else 0
-        # The lowest bit marks Thumb code, and is no part of the address.
-        yield _Entry(target(function, place) & ~1, _INDEX_ENTRY_BYTES, table)
+        yield _Entry(image.code_address(target(function, place)), _INDEX_ENTRY_BYTES, table)
 
 
-class _Frames:
+class _EhFrame:
     """Reads .eh_frame: common records (CIEs), and a record per function (FDE) that names one."""
 
-    def __init__(self, elf: ELFFile, section: Section) -> None:
-        self._data: bytes = section.data()
-        self._address: int = section["sh_addr"]
-        self._order: Literal["little", "big"] = "little" if elf.little_endian else "big"
-        self._address_bytes: int = elf.elfclass // 8
+    def __init__(self, image: elf.Elf, index: int) -> None:
+        self._data = image.data(index)
+        self._address = image.sections[index].address
+        self._order = image.byte_order
+        self._address_bytes = image.word_bytes
         self._at = 0
 
     def entries(self, indexed: bool) -> Iterator[_Entry]:
