@@ -24,7 +24,7 @@ AdvisorFactory = Callable[[list[str]], Advisor]
 _ANSWERS = (bytes(8), (1).to_bytes(8, sys.byteorder))
 _HEADER = b'{"features"'
 _OBSERVATION = b'{"observation"'
-# Those of the driver, and of cc1.
+# The driver's and cc1's flags that give a profile or take it away.
 _PROFILE_FLAGS = (
     *("-fprofile-use", "-fprofile-instr-use", "-fprofile-sample-use", "-fauto-profile="),
     *("-fno-profile-use", "-fno-profile-instr-use", "-fprofile-instrument-use-path="),
@@ -33,7 +33,7 @@ _TYPE_BYTES = {"int64_t": 8, "int32_t": 4, "float": 4}
 
 
 def true_names(names: list[str], default_overwrites_feature: bool) -> list[str]:
-    """What each tensor really holds, where the header says `names`."""
+    """The names of what the tensors really hold, given the `names` in clang's header."""
     if default_overwrites_feature and DEFAULT in names:
         return [DEFAULT if name == OVERWRITTEN_FEATURE else name for name in names]
     return names
@@ -133,7 +133,7 @@ class Channel:
         os.close(self._answers)
 
     def serve(self, make_advisor: AdvisorFactory) -> None:
-        """Answers until clang exits, and keeps the dialogue.
+        """Answers until clang exits, and keeps each observation and answer.
 
         Each source of a command starts with a header of its own, and gets its own advisor.
         """

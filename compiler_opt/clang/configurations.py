@@ -17,7 +17,10 @@ def of(command: DriverCommand) -> str:
 
 
 def choose(commands: Sequence[DriverCommand], targets: Sequence[str] = ()) -> list[str]:
-    """Those that `targets` name as in `Release/app`, else the built ones that do most for size."""
+    """The configurations that `targets` name, as in `Release/app`.
+
+    Without any, the built ones with the best -O level for size.
+    """
     groups = collections.defaultdict(list)
     for command in commands:
         if name := of(command):

@@ -51,7 +51,7 @@ class ModuleInfo:
     clang: the version of the clang that compiled it, or "" after -fno-ident.
     functions: the symbols that it has bodies for.
     placed: those of them that have a section of their own.
-    level: the -O level of its own functions that is least for size, or "" without any.
+    level: of its own functions' -O levels, the one that cares least for size, or "".
     has_profile: whether it carries profile counts.
     has_type_tests: see `TYPE_TESTS`.
     """

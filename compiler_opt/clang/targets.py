@@ -16,6 +16,6 @@ def is_bare_metal(triple: str) -> bool:
 
 
 def without_vendor(triple: str) -> list[str]:
-    """The vendor only tells who built the compiler."""
+    """The triple's other parts. The vendor only tells who built the compiler."""
     parts = triple.split("-")
     return parts[:1] + parts[2:]

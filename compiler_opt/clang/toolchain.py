@@ -61,7 +61,7 @@ def discover(
     `preferred` ones come before those on PATH.
     """
     installed = tools.installed("clang")
-    # Users know a clang by its name on PATH, and so do other machines.
+    # Prefer a clang's name on PATH to its real path: users and other machines know it by that.
     aliases = {path.resolve(): path for path in reversed(installed)}
     candidates = [aliases.get(path.resolve(), path) for path in preferred]
     candidates += installed if preferred_major else []
@@ -76,7 +76,7 @@ def discover(
     clang = clang or tools.find("clang", paths.clang)
     version = version_of(manager, clang)
     launcher = (tools.find("the launcher", paths.launcher),) if paths.launcher else ()
-    dialogue = probe(manager, clang, version)
+    probed = probe(manager, clang, version)
     return Toolchain(
         clang=clang,
         version=version,
@@ -84,8 +84,8 @@ def discover(
         llvm_size=tools.find("llvm-size", paths.llvm_size, beside=clang),
         llvm_nm=tools.find("llvm-nm", beside=clang),
         launcher=launcher,
-        features=tuple(name for name in dialogue.names if name != channel.DEFAULT),
-        default_overwrites_feature=default_overwrites_feature(dialogue),
+        features=tuple(name for name in probed.names if name != channel.DEFAULT),
+        default_overwrites_feature=default_overwrites_feature(probed),
         development=accepts(manager, clang, training_log.flags(Path("log"), None)),
     )
 
@@ -113,20 +113,20 @@ def _probe_command(clang: Path, folder: Path) -> list[str | Path]:
 
 
 def default_overwrites_feature(probed: channel.Channel) -> bool:
-    """A callee without blocks is impossible, so a zero there is the heuristic's answer."""
+    """No callee has zero blocks, so a zero in that feature must be the heuristic's answer."""
     features = memoryview(probed.observations[0]).cast("q")
     return features[probed.names.index(channel.OVERWRITTEN_FEATURE)] == 0
 
 
 def probe(manager: CancellationManager, clang: Path, version: str) -> channel.Channel:
     problem = "it asked no question"
-    with manager.scratch_folder() as folder, channel.Channel(str(folder), True) as dialogue:
-        command = [*_probe_command(clang, folder), *dialogue.flags]
+    with manager.scratch_folder() as folder, channel.Channel(str(folder), True) as probed:
+        command = [*_probe_command(clang, folder), *probed.flags]
         try:
-            with manager.start(command, _PROBE_SECONDS, cwd=folder, pass_fds=dialogue.clang_ends):
-                dialogue.serve(lambda names: lambda observation: False)
-            if dialogue.observations:
-                return dialogue
+            with manager.start(command, _PROBE_SECONDS, cwd=folder, pass_fds=probed.clang_ends):
+                probed.serve(lambda names: lambda observation: False)
+            if probed.observations:
+                return probed
         except ProcessFailed as failure:
             problem = " ".join(str(failure).splitlines()[:2])
     raise UserError(

@@ -1,4 +1,4 @@
-"""Which clang made a corpus. Another one may refuse its flags, and gives other code."""
+"""Finds the clang that made a corpus. Another version may refuse its flags or give other code."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ _VERSION_SAMPLES = 20
 
 
 def major(corpus: Corpus) -> int | None:
-    """The newest clang that signed the bitcode, going by each program's smallest modules."""
+    """The newest major version that is named in the bitcode of each program's smallest modules."""
     majors = [
         int(match[1])
         for program in corpus.programs
@@ -24,7 +24,7 @@ def major(corpus: Corpus) -> int | None:
 
 
 def places(corpus: Corpus) -> list[Path]:
-    """Where its commands say that clang is, if it still is. SDKs keep theirs off PATH."""
+    """The paths of clang that the commands imply and that exist. An SDK's is not on PATH."""
     found = []
     for program in corpus.programs:
         with contextlib.suppress(UserError, OSError, ValueError, IndexError):

@@ -64,7 +64,7 @@ def _link_savings(
     objects: Mapping[str, bytes],
 ) -> list[Saving]:
     def size(variant: Sequence[LinkSpec]) -> int | None:
-        if any(r.uses_lto or not objects.keys() >= set(r.modules) for r in variant):
+        if any(s.uses_lto or not objects.keys() >= set(s.modules) for s in variant):
             return None
         try:
             with link.images(manager, toolchain, objects, variant) as paths:
@@ -76,14 +76,14 @@ def _link_savings(
     specs = [spec for spec in specs if "wasm-ld" not in spec.linker]
     linkers = {spec.linker for spec in specs}
     lld = {linker for linker in linkers if linker_command.is_lld(manager, linker)}
-    collecting = [r if _collects(r) else r.with_options("--gc-sections") for r in specs]
+    collecting = [s if _collects(s) else s.with_options("--gc-sections") for s in specs]
     folding = [
-        r
-        if _folds(r)
-        else r.with_options("--icf=safe", linker=None if r.linker in lld else toolchain.linker)
-        for r in collecting
+        s
+        if _folds(s)
+        else s.with_options("--icf=safe", linker=None if s.linker in lld else toolchain.linker)
+        for s in collecting
     ]
-    switch = "-fuse-ld=lld " if any(not _folds(r) and r.linker not in lld for r in specs) else ""
+    switch = "-fuse-ld=lld " if any(not _folds(s) and s.linker not in lld for s in specs) else ""
     steps = [
         (collecting, "-Wl,--gc-sections", "the link keeps code and data that nothing uses"),
         (folding, f"{switch}-Wl,--icf=safe", "the link keeps functions with identical code apart"),

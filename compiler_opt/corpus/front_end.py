@@ -10,7 +10,7 @@ from compiler_opt.clang.side_outputs import without_side_outputs
 from compiler_opt.corpus.outcome import ExtractOutcome, NoModule
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
-# Only native code has a size. The last three name features that clang refuses without LTO.
+# Only native code can be measured. The last three turn off features that need LTO.
 _WITHOUT_LTO = (
     "-fno-lto",
     "-fno-whole-program-vtables",
@@ -36,7 +36,8 @@ def recompile(
 ) -> dict[str, bytes]:
     """The cc1 command and bitcode that the object would have embedded, by their files' suffixes.
 
-    Those are for a compile without LTO. An LTO compile adds its own. Raises `NoModule`.
+    `.cmd` and `.bc` are for a compile without LTO. A command with -flto also gives `.lto.cmd` and
+    `.lto.bc`. Raises `NoModule`.
     """
     if not Path(command.directory).is_dir():
         raise NoModule(ExtractOutcome.NO_DIRECTORY, f"there is no {command.directory}")
@@ -66,7 +67,7 @@ def _bitcode(job: Sequence[str], command: DriverCommand, manager: CancellationMa
 def _stored(job: Sequence[str]) -> bytes:
     options = list(job[1:-3])
     if any(option.startswith("-Werror") for option in options):
-        # Inlining can cause a warning, as of a large frame, and then the build fails.
+        # Keep the warning flags: inlining can cause a warning, such as a large frame, that fails.
         options.append("-Wno-unknown-warning-option")
     else:
         # Like clang when it embeds a command, leave out the warning flags.
@@ -77,7 +78,7 @@ def _stored(job: Sequence[str]) -> bytes:
 def _cc1_job(
     command: DriverCommand, source: str, manager: CancellationManager, more: Sequence[str]
 ) -> list[str]:
-    """What the driver would run to make the object, less its outputs.
+    """The cc1 command that the driver would run to make the object, without its outputs.
 
     It ends with `-x LANGUAGE SOURCE`.
     """
@@ -115,7 +116,7 @@ def _without_launcher_options(flags: list[str]) -> list[str]:
 
 
 def _require_clang(command: DriverCommand, manager: CancellationManager) -> None:
-    """Goes by what the compiler says, because `cc` can be anything."""
+    """Asks the compiler for its version, because a name such as `cc` tells nothing."""
     version = _ask(command, ["--version"], manager)
     if "Free Software Foundation" in version:
         raise NoModule(ExtractOutcome.GCC)

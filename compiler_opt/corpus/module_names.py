@@ -1,4 +1,4 @@
-"""Names modules after their objects: uniquely, inside the corpus, wherever the checkout is."""
+"""Names modules after their objects. A name is unique, and the same in any checkout."""
 
 import collections
 import os

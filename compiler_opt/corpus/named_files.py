@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 # Clang opens these even to compile bitcode, but their effect is in the bitcode already.
 # Each flag maps to the number of arguments that follow it.
-_SPENT = {
+_ALREADY_APPLIED = {
     **dict.fromkeys(["-ivfsoverlay", "-vfsoverlay", "-working-directory"], 1),
     "--warning-suppression-mappings": 0,
 }
@@ -36,8 +36,8 @@ def locate(arguments: Sequence[str], spare_folders: Sequence[Path]) -> Located:
     rest = iter(arguments)
     for argument in rest:
         name, joined, _ = argument.partition("=")
-        if name in _SPENT:
-            if _SPENT[name] and not joined:
+        if name in _ALREADY_APPLIED:
+            if _ALREADY_APPLIED[name] and not joined:
                 next(rest, None)
         elif argument.startswith(_STEERING):
             flag = next(filter(argument.startswith, _STEERING))

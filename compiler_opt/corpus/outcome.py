@@ -9,7 +9,7 @@ OnProgress = Callable[[int, int], None]
 
 
 class ExtractOutcome(enum.Enum):
-    """Each has the words that follow a count in the summary, and the user's next step."""
+    """Each value is the words that follow a count in the summary, and the user's next step."""
 
     EMBEDDED = "had embedded bitcode", ""
     RECOMPILED = "went through clang's front end again", ""
@@ -44,7 +44,7 @@ class ExtractOutcome(enum.Enum):
 
 
 class NoModule(Exception):
-    """An object gives no module. Its extraction ends, and the others go on."""
+    """Raised for an object that gives no module. The other objects are still extracted."""
 
     def __init__(self, outcome: ExtractOutcome, cause: str = "") -> None:
         super().__init__(outcome, cause)

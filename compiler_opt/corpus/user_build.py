@@ -121,7 +121,7 @@ def _database_entries(database: Path, targets: Sequence[str]) -> list[BuildObjec
     commands = [each.command for each in read if isinstance(each, BuildObject) and each.command]
     if not (chosen := configurations.choose(commands, targets)):
         return read
-    # A rejected entry has no command any more, so its text says which configuration it is of.
+    # A rejected entry has no parsed command, so each configuration is read from the entry's text.
     texts = (re.search(r"CMAKE_INTDIR=[\\\"]+([^\\\"]+)", json.dumps(entry)) for entry in entries)
     return [each for each, text in zip(read, texts, strict=True) if not text or text[1] in chosen]
 
@@ -175,7 +175,7 @@ def _params(path: Path, base: Path) -> list[str]:
 
 
 def _bazel_inputs(path: Path, base: Path) -> list[str]:
-    """Those of the last link, whose arguments are mostly in a parameter file."""
+    """The inputs of the last link. Most of its arguments are in a parameter file."""
     try:
         links = [
             action for action in _read_json(path)["actions"] if action["mnemonic"] == "CppLink"
@@ -217,7 +217,7 @@ def _linked_objects(arguments: list[str]) -> list[str]:
 
 
 def without_repeats(origin: Path, entries: list[BuildObject | ExtractResult]) -> UserBuild:
-    """Of several commands with one output, the last made the file that is on disk."""
+    """Rejects repeated entries. Where sources share an output, only the last one's is on disk."""
     objects: list[BuildObject] = []
     rejected: list[ExtractResult] = []
     sources: dict[Path, set[Path]] = {}

@@ -15,7 +15,7 @@ _HEADER_END = b"`\n"
 
 _STATIC = frozenset({"Bstatic", "static", "dn", "non_shared"})
 _DYNAMIC = frozenset({"Bdynamic", "dy", "call_shared"})
-# The argument after one of these is no input, even if a file has that name.
+# The argument after one of these is not an input, even if a file has that name.
 _NAMING = frozenset(
     {
         *("soname", "h", "rpath", "rpath-link", "dynamic-linker", "exclude-libs", "f", "F"),
@@ -31,7 +31,7 @@ def option_name(argument: str) -> str:
 
 
 def joined(arguments: Sequence[str]) -> list[str]:
-    """With each library as `-lNAME`, and each folder to search as `-LFOLDER`."""
+    """Rewrites each library as the one word `-lNAME`, and each search folder as `-LFOLDER`."""
     words = []
     rest = iter(arguments)
     for argument in rest:
@@ -44,7 +44,7 @@ def joined(arguments: Sequence[str]) -> list[str]:
 
 
 def inputs(words: Sequence[str]) -> Iterator[tuple[str, bool, bool]]:
-    """Each word, whether it can name a file to read, and whether `-l` then skips shared ones."""
+    """Each word, whether it may name an input, and whether `-l` takes only archives there."""
     static = [False]
     for before, word in zip(("", *words), words, strict=False):
         name = option_name(word)
@@ -65,7 +65,7 @@ def library_files(library: str, static: bool) -> list[str]:
 
 
 def find(words: Sequence[str], directory: str) -> dict[int, str]:
-    """By position among `joined` words, the path of each file that brings bitcode."""
+    """The path of each input with bitcode, by its position in `words`, which come from `joined`."""
     folders = [os.path.join(directory, word[2:]) for word in words if word.startswith("-L")]
     found = {}
     for position, (word, is_input, static) in enumerate(inputs(words)):

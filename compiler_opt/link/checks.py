@@ -18,7 +18,7 @@ from compiler_opt.link.formats import Format
 from compiler_opt.link.image import symbol_id
 from compiler_opt.process.cancellation import CancellationManager
 
-# More entry points than this that grew share one violation, which keeps the time linear.
+# Each violation takes a walk of the call graph, so beyond this many, entry points share one.
 _ENTRIES_NAMED = 20
 
 
@@ -194,7 +194,7 @@ def _moved(
         if before and after and before != after:
             yield Violation(f"{title(name)} moves from {before} to {after}", ids)
         elif not is_read and plain.placed.get(name) != changed.placed.get(name):
-            # Without its calls, any change to the function may have added one.
+            # The calls are unknown, so any change of size may hide a new call between sections.
             yield Violation(f"{title(name)} in {before or after} changes", ids)
     if not is_read:
         return

@@ -25,7 +25,7 @@ def images(
     objects: Mapping[str, bytes],
     specs: Sequence[LinkSpec] = STANDARD_LINK,
 ) -> Iterator[list[Path]]:
-    """Yields an image per spec or, without any, the standard one. `objects` go by module name.
+    """Yields the image of each spec, or that of the standard link. `objects` are by module name.
 
     Raises `ProcessFailed` if the linker refuses, as when an image outgrows its memory region.
     """
@@ -43,7 +43,7 @@ def link(
     objects: Mapping[str, bytes],
     specs: Sequence[LinkSpec] = STANDARD_LINK,
 ) -> Linked:
-    """The sum of the sizes of `images`, and their layouts as one."""
+    """Links as `images` does, and gives the images' total size and their merged layout."""
     with images(manager, toolchain, objects, specs) as paths:
         total = sum(size.total for size in sizes.measure(manager, toolchain, paths))
         layouts = [image.read_layout(manager, toolchain, path) for path in paths]

@@ -25,7 +25,7 @@ from compiler_opt.process.cancellation import CancellationManager
 
 
 class LinkDirectory:
-    """Runs specs on one set of objects in `folder`, and makes each of their inputs once.
+    """Runs links on one set of objects in `folder`. An input that they share is made only once.
 
     The linker sees each file under its `path`, because linker scripts place sections by it.
     """
@@ -45,16 +45,16 @@ class LinkDirectory:
         self._places = 0
 
     def link(self, spec: LinkSpec) -> Path:
-        """The spec's image. Those of its `libraries` must have been linked here before."""
+        """Runs the link and returns its image. Its `libraries` must have been linked here first."""
         if absent := [module for module in spec.modules if module not in self._objects]:
             raise UserError(
                 f"cannot link {spec.name}: its module {absent[0]} did not compile.\n"
                 "  Fix that, or delete links.json in the corpus to measure by the standard link."
             )
         output = self._place(spec.target)
-        directory, words = self.lay_out(spec)
+        directory, words = self._lay_out(spec)
         if spec.uses_lto and "wasm" not in spec.linker and not self._has_bitcode(spec):
-            # This only stands in for the LTO link. Firmware may fit its memory with LTO alone.
+            # Firmware that fits its memory only with LTO must still give an image without LTO.
             words.append("--noinhibit-exec")
         arguments = response_file.write(self._place("arguments"), [*words, "-o", str(output)])
         self._manager.run([*spec.launcher, spec.linker, arguments], cwd=directory)
@@ -64,8 +64,8 @@ class LinkDirectory:
     def _has_bitcode(self, spec: LinkSpec) -> bool:
         return any(self._objects[module].startswith(MAGIC) for module in spec.modules)
 
-    def lay_out(self, spec: LinkSpec) -> tuple[Path, list[str]]:
-        """The folder in which the linker sees the real link's names, and a word per argument."""
+    def _lay_out(self, spec: LinkSpec) -> tuple[Path, list[str]]:
+        """The folder to run the linker in, and its arguments. Files have the real link's paths."""
         tree = LinkTree(self._place("root"), spec.directory)
 
         def word(item: Argument) -> str:
@@ -81,7 +81,7 @@ class LinkDirectory:
         return tree.directory, words
 
     def words(self, items: Iterable[Argument]) -> list[str]:
-        """With absolute paths, which work from any folder but are not the real link's names."""
+        """The items as arguments with absolute paths, which differ from the real link's paths."""
         return [self._word(item, ()) for item in items]
 
     def _add(self, tree: LinkTree, item: File, path: str, launcher: tuple[str, ...]) -> None:

@@ -1,4 +1,4 @@
-"""`links.json`: which links measure a corpus, and which modules no measure needs."""
+"""`links.json`: the links that measure a corpus, and the modules that are not measured."""
 
 import base64
 import dataclasses
@@ -24,7 +24,7 @@ _WAY_OUT = (
 @dataclasses.dataclass(frozen=True)
 class LinkPlan:
     specs: tuple[LinkSpec, ...] = ()
-    """A shared library comes before the specs that use it."""
+    """A shared library comes before the links that use it."""
     skipped_modules: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     """A sentence for each link that was left out because it cannot run here."""
@@ -32,7 +32,7 @@ class LinkPlan:
     """The programs and shared libraries of the build whose links could not be repeated."""
 
     def groups(self) -> list[tuple[LinkSpec, ...]]:
-        """The specs, joined wherever they share a module or one links with another."""
+        """Groups the links that share a module, or of which one uses the other's output."""
         groups: list[set[Object | Library]] = []
         for spec in self.specs:
             joined: set[Object | Library] = {*map(Object, spec.modules)}
@@ -40,7 +40,7 @@ class LinkPlan:
             touching = [group for group in groups if group & joined]
             groups = [group for group in groups if group not in touching]
             groups.append(joined.union(*touching))
-        return [tuple(r for r in self.specs if Library(r.target) in group) for group in groups]
+        return [tuple(s for s in self.specs if Library(s.target) in group) for group in groups]
 
     def write(self, corpus: Path) -> None:
         links = list(map(_encode_spec, self.specs))

@@ -1,4 +1,4 @@
-"""A stand-in for the folders of a build, in which some files are replaced.
+"""A mirror of a build's folders, made of symbolic links, in which some files are replaced.
 
 A linker that runs there opens fresh objects under the names that the real link uses.
 """
@@ -12,7 +12,7 @@ _UNREAD = (".c", ".cc", ".cpp", ".cxx", ".o.d", ".obj.d", ".o.cmd", ".dep", ".su
 
 
 def relative(directory: str | Path, path: str) -> str:
-    """`path` as it is if relative. An absolute one stays whole, behind enough of `../`."""
+    """`path` as seen from `directory`. `/a/b` becomes `../../a/b`, so patterns still match it."""
     if not path.startswith("/"):
         return path
     return ("/".join([".."] * (len(Path(directory).parts) - 1)) or ".") + path

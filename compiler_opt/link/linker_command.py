@@ -1,4 +1,4 @@
-"""Turns a link command into the linker's own arguments, less those that would write elsewhere."""
+"""Turns a link command into the linker's own arguments, without those that write other files."""
 
 import dataclasses
 import re
@@ -28,7 +28,7 @@ _DROPPED = re.compile(
     r"s|strip-all|x|discard-all|M|print-map|cref|stats|time-trace|save-temps|gdb-index|fuse-ld"
     r"|debug-names|print-(gc|icf)-sections|separate-debug-file|threads|thinlto-.*|lto-emit-.*"
 )
-# Likewise, the values of -plugin-opt.
+# The values of -plugin-opt that are dropped for the same reasons.
 _DROPPED_FOR_PLUGIN = re.compile(
     r"(jobs|cache-.*|obj-path|dwo_dir|save-temps|stats-file|time-trace|emit-.*|opt-remarks-.*"
     r"|thinlto-.*)(=.*)?"

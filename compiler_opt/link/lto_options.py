@@ -8,10 +8,10 @@ from _collections_abc import Iterator, Sequence
 
 from compiler_opt.link.bitcode_inputs import option_name
 
-# Names are without "lto-", which the same options lack after -plugin-opt.
-# The link generates no code with these, or inlines nothing.
+# These names lack the prefix "lto-", so that they also match the values of -plugin-opt.
+# With one of these, the link generates no code or inlines nothing.
 _WITHOUT_INLINING = ("thinlto-index-only", "emit-llvm", "O0")
-# These change the pipeline, or say who runs it.
+# These change LTO's passes, or hand them to another program.
 _REFUSED = (
     *("newpm-passes", "sample-profile", "cs-profile-generate", "cs-profile-file"),
     *("cs-profile-path", "load-pass-plugin", "lto", "unified-lto", "emit-asm"),
@@ -23,7 +23,7 @@ _DISTRIBUTABLE = (
     *("cache-dir", "cache-policy", "whole-program-visibility", "partitions", "mllvm"),
 )
 _ABOUT_LTO = ("lto-", "thinlto-", "opt-remarks", "fat-lto", "save-temps", "time-trace")
-# With these the names of LTO's objects matter, and in a distributed link they hold a process id.
+# These print or match the names of LTO's objects, which in a distributed link hold a process id.
 _NAMING_OBJECTS = (
     *("T", "script", "default-script", "dT", "M", "Map", "print-map", "cref", "t", "trace"),
     *("y", "trace-symbol", "verbose", "reproduce", "r", "i", "relocatable"),
@@ -62,7 +62,7 @@ class Options:
         self.jobs = len(os.sched_getaffinity(0))
         # Whether the driver was given -flto=thin. Only the inputs can tell for sure.
         self.thin = False
-        # Whether compiles outside lld give the same outputs as its own.
+        # Whether the outputs stay the same if clang compiles the modules in place of lld.
         self.distributable = True
         # Options of LLVM's that clang may not know.
         self.passed_on: list[str] = []

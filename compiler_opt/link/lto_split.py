@@ -36,7 +36,7 @@ class BackEnd:
     """The output's file name, then the input's. It is the same in any checkout."""
     flags: tuple[str, ...]
     files: dict[str, Path]
-    """By the suffix that a corpus gives them."""
+    """The module's files, by the suffix that they get in a corpus."""
     source: str
 
 
@@ -44,7 +44,7 @@ class BackEnd:
 class Split:
     back_ends: list[BackEnd]
     arguments: list[Argument]
-    """The link's, with an `Object` for each back end in place of the bitcode."""
+    """The link's arguments, with an `Object` for each back end in place of the bitcode."""
 
 
 def _require_lld(manager: CancellationManager, linker: str) -> None:
@@ -122,7 +122,7 @@ class _InputCopies:
     def __init__(self, archiver: Archiver, folder: Path) -> None:
         self.folder = folder
         self.need_lto_pipeline = False
-        # As lld's reports spell them.
+        # The inputs that are or hold bitcode, named as in lld's reports.
         self.bitcode: set[str] = set()
         self.archives: set[str] = set()
         self._archiver = archiver
@@ -130,7 +130,7 @@ class _InputCopies:
         self._names: collections.Counter[Path] = collections.Counter()
 
     def copy(self, path: Path) -> _Copy | None:
-        """None if it holds no bitcode after all."""
+        """Copies the file once. None if it is an archive without any bitcode."""
         if (real := path.resolve()) not in self._copies:
             self._copies[real] = self._copy(path)
         return self._copies[real]
@@ -172,7 +172,7 @@ class _InputCopies:
 
 
 def _thin_modules(resolutions: Path, inputs: Path, cwd: Path) -> dict[str, dict[str, Path]]:
-    """In the order in which lld loaded them."""
+    """The files of each ThinLTO module by its name, in the order in which lld loaded them."""
     if not resolutions.exists():
         return {}  # The bitcode was all in archives that nothing needed.
     with resolutions.open(errors="surrogateescape") as lines:
@@ -196,7 +196,7 @@ def _thin_modules(resolutions: Path, inputs: Path, cwd: Path) -> dict[str, dict[
 def _origins(
     manager: CancellationManager, linker: str, modules: Sequence[Path]
 ) -> list[tuple[str, str]]:
-    """Each one's triple and source. Without the triple, clang would compile for this machine."""
+    """Each module's triple and source. Without the triple, clang would compile for the host."""
     reader = tools.find("llvm-lto2", beside=Path(linker))
     found = []
     for start in range(0, len(modules), 500):

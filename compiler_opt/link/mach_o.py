@@ -24,7 +24,7 @@ class Summary:
 
 
 def read(content: bytes) -> Summary:
-    """Sizes are sums of sections. llvm-size gives an image's segments, which are whole pages."""
+    """Adds up the sections, because llvm-size would count an image's segments in whole pages."""
     magic, machine, count = struct.unpack_from("<II8xI", content)
     found = Summary(_ARCHITECTURES.get(machine, f"{machine:#x}"))
     start = 32 if magic == _MAGIC_64 else 28

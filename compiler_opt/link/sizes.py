@@ -29,7 +29,7 @@ def measure(
     for start in range(0, len(files), _FILES_PER_CALL):
         batch = files[start : start + _FILES_PER_CALL]
         table = manager.run([toolchain.llvm_size, "-B", *batch])
-        # Each change of format starts with a new heading.
+        # llvm-size prints its heading again whenever the format changes.
         rows = [row.split() for row in table.splitlines() if row.lstrip()[:1].isdigit()]
         for path, row in zip(batch, rows, strict=True):
             if Format.of_file(path) is Format.MACH_O:
@@ -51,7 +51,7 @@ def of_objects(
 
 
 def flash_and_ram(image: elf.Elf) -> tuple[int, int]:
-    """What the image stores, and what it takes at run time: data, bss and what start-up copies."""
+    """Flash is all that the image stores. RAM is data, bss and the code that start-up copies."""
     copied = image.copied()
     flash = ram = 0
     for index, section in enumerate(image.sections):

@@ -1,4 +1,4 @@
-"""One of a build's own links, with the places where freshly compiled modules go in."""
+"""One of the user's own links, described so that it can run again on freshly compiled modules."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ class _Input:
     path: str = dataclasses.field(default="", compare=False, kw_only=True)
     """What the real link calls this file, since linker scripts place sections by that name.
 
-    It is relative to the spec's directory, or for a member to its archive's folder.
+    It is relative to the link's directory. A member's path is relative to its archive's folder.
     """
 
 
@@ -25,7 +25,7 @@ class Object(_Input):
 
 @dataclasses.dataclass(frozen=True)
 class Stored(_Input):
-    """An object or linker script that is neither a module nor a file of its own."""
+    """An object or linker script that has no file of its own, so its content is kept here."""
 
     file_name: str
     content: bytes = dataclasses.field(repr=False)
@@ -57,7 +57,7 @@ class Archive(_Input):
 
 @dataclasses.dataclass(frozen=True)
 class Library:
-    """The shared library that an earlier spec makes."""
+    """A shared library that another of the build's links makes."""
 
     target: str
 
@@ -78,11 +78,11 @@ class LinkSpec:
     files: tuple[str, ...] = dataclasses.field(default=(), repr=False)
     """The absolute paths of the files that the arguments name."""
     uses_lto: bool = False
-    """Whether the build uses LTO here, so that with native objects this is not the real link."""
+    """Whether the build links with LTO. If so, a link of native objects only approximates it."""
     indirect: tuple[File, ...] = dataclasses.field(default=(), repr=False)
     """What the linker opens by itself, as when a linker script has `INPUT` or `GROUP`."""
     launcher: tuple[str, ...] = ()
-    """Words to put in front of the linker. They are not stored."""
+    """The command that runs the linker, such as our launcher. `links.json` does not store it."""
 
     @property
     def name(self) -> str:
@@ -123,7 +123,7 @@ class LinkSpec:
 
     @property
     def libraries(self) -> list[str]:
-        """The targets of the specs that must be linked before this one."""
+        """The targets that must be linked before this one."""
         return [argument.target for argument in self.arguments if isinstance(argument, Library)]
 
 

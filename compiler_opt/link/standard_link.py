@@ -1,6 +1,6 @@
 """The standard link, which takes any set of objects of one format and keeps every function.
 
-It removes what a size-conscious link removes for free: repeated COMDAT groups and identical code.
+Like any link that is set up for size, it drops repeated COMDAT groups and folds identical code.
 """
 
 import os

@@ -22,7 +22,7 @@ _LISTED = re.compile(rb"^(\d+): +(?:[0-9a-f]+ )?(\S) (.+)$", re.MULTILINE)
 
 
 class Need(enum.IntEnum):
-    """How much depends on a symbol. A step up is as bad as a new symbol."""
+    """How firmly a symbol is needed. A rise counts like a new undefined symbol."""
 
     WEAK = 1
     IN_OBJECT = 2
@@ -34,7 +34,7 @@ class Undefined:
     needs: dict[bytes, Need]
     # For each of `needs`, the symbol ids of the functions that refer to it.
     users: dict[bytes, frozenset[int]]
-    # What no object defines, but the link found in a library or its script.
+    # The symbols that no object defines, but that the link found in a library or a script.
     resolved: frozenset[bytes]
 
     def added_since(self, plain: "Undefined") -> list[bytes]:
@@ -89,7 +89,7 @@ class SymbolMatcher:
                 self._unbound[name] = max(need, self._unbound.get(name, need))
 
     def add_other_image(self, image: Path) -> None:
-        """For a real link only: the standard link of COFF makes up definitions."""
+        """For a real link whose image is not ELF. The standard link of COFF invents symbols."""
         with self._manager.scratch_folder() as folder:
             (folder / "0").symlink_to(image.absolute())
             [symbols] = self._list(folder, 1)
@@ -152,7 +152,7 @@ class SymbolMatcher:
             self._modules[name].add(module_id(module))
 
     def _add_other_object(self, symbols: list[tuple[bytes, bytes]], module: str) -> None:
-        """Without reading relocations, any function of the object may be the user."""
+        """Relocations are read only in ELF, so here any function may be the one that refers."""
         users = {module_id(module), *(symbol_id(n) for n, letter in symbols if letter in b"tTW")}
         for name, letter in symbols:
             if letter in b"Uwv":

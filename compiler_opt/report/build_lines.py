@@ -125,7 +125,7 @@ def _is_clang(program: str) -> bool:
 def _for_make(
     build: Path, recorded: Sequence[DriverCommand], launcher: list[str]
 ) -> dict[str, str]:
-    """The build's own compilers, since makefiles choose flags by their names. Never gcc."""
+    """`CC` and `CXX` with the build's own clangs, since makefiles choose flags by their names."""
     values = {}
     for compiler, _ in collections.Counter(each.compiler for each in recorded).most_common():
         name = "CXX" if "++" in Path(compiler).name else "CC"

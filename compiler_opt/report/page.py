@@ -58,7 +58,7 @@ def render(report: dict[str, Any]) -> bytes:
 
 
 def _most_changed(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """All rows if they are few."""
+    """The rows that changed most, or all in their order if they are few."""
     if len(rows) <= _ROWS:
         return rows
     return sorted(rows, key=lambda row: -abs(breakdown.growth(row)))[:_ROWS]

@@ -19,7 +19,7 @@ from compiler_opt.link.formats import ARCHIVES, BITCODE, Format, is_image
 
 _MAX_FILES = 500_000
 _MAX_BYTES = 8_000_000_000
-# A larger file is no makefile, so unless it is built code only its name and time matter.
+# A larger file is not a makefile. Unless it holds code, make needs only its name and time.
 _MAX_TEXT_BYTES = 32_000_000
 _PROJECT_FILES = (*MAKEFILES, "configure")
 _NOT_COPIED = frozenset({".git", ".hg", ".svn"})
@@ -29,7 +29,7 @@ _LONG_AGO = 100_000_000
 
 
 class BuildCopy:
-    """Has each path of the project behind `prefix`, also inside its text files and links.
+    """Copies `/a/b` to `prefix/a/b`, and rewrites such paths in text files and symbolic links.
 
     Attributes:
         images: the real paths of the programs and shared libraries in the project.
@@ -57,7 +57,7 @@ class BuildCopy:
             self._link_surroundings(roots)
         except OSError as error:
             raise Unreadable(f"cannot copy the project to run make -n in it: {error}") from None
-        # In reverse order, each output is older than its inputs, even those of another makefile.
+        # Reverse the built files' ages. Each is then older than its inputs, so make rebuilds it.
         for rank, (_, _, path) in enumerate(sorted(self._built)):
             os.utime(path, (_LONG_AGO - rank, _LONG_AGO - rank))
 
@@ -113,7 +113,7 @@ class BuildCopy:
             self._built.append((status.st_mtime_ns, linked, copy))
 
     def _link_surroundings(self, roots: Iterable[Path]) -> None:
-        """So that `include ../rules.mk` and the like still find their files."""
+        """Links to the files around the project, so that `include ../rules.mk` still works."""
         for folder in {parent for root in roots for parent in root.parents}:
             with contextlib.suppress(PermissionError):
                 for path in folder.iterdir():
@@ -124,7 +124,7 @@ class BuildCopy:
 
 
 def _project_of(folder: Path) -> Path:
-    """The highest folder around `folder` that has a makefile, short of home and shared ones."""
+    """The outermost folder around `folder` with a makefile, but never home or one like /tmp."""
     home = os.environ.get("HOME")
     projects = [
         each

@@ -30,7 +30,7 @@ _MAX_MAKE_FOLDERS = 20
 class StepListing:
     steps: list[BuildStep]
     from_make: bool = False
-    """Then they lack whatever arguments make was given that the compile commands do not show."""
+    """Whether they come from `make -n`, and so may lack arguments that the user gave to make."""
     notes: Sequence[str] = ()
 
 
@@ -45,7 +45,7 @@ def read(
     recorded = [item.command for item in objects if item.command]
     if make_command:
         return _given_make(top, objects, make_command, manager)
-    # The database may lie apart from the build, as bear's or a filtered one does.
+    # The database may be outside the build folder, so the first command's folder is tried too.
     for folder in dict.fromkeys([top, *(Path(each.directory) for each in recorded[:1])]):
         names = dict.fromkeys(map(configurations.of, recorded))
         manifests = [m for name in names if (m := folder / f"build-{name}.ninja").is_file()]
@@ -81,7 +81,7 @@ def _kbuild_steps(objects: Sequence[BuildObject]) -> list[BuildStep]:
     steps = []
     for file in sorted(top.rglob(".*.cmd")):
         found = re.match(r"(?:saved)?cmd_(\S+) := (.*)", read_text(file))
-        # Those of a build inside this one, such as another O= folder, start from elsewhere.
+        # Skip the files of a nested build, such as another O= folder: their paths do not fit.
         if found and (top / found[1]).parent == file.parent and (top / found[1]).exists():
             script = found[2].replace("$$", "$").replace("$(pound)", "#")
             steps.append(BuildStep.parse(script, top, found[1]))

@@ -21,7 +21,7 @@ def find(
     modules: Mapping[str, BuildObject],
     top: Path,
 ) -> set[str]:
-    """The targets that generate a source or header, or are the host's in a cross build."""
+    """The targets that generate a source or header, or that a cross build makes for the host."""
     sources = {item.real_source.name for item in modules.values()}
     used = set()
     for step in steps:
@@ -29,9 +29,9 @@ def find(
             for command in step.commands:
                 words = [command.compiler, *command.arguments]
                 used |= {real_path(command.directory, word) for word in words}
-    tools = {r.target for r in specs if _as_run(top / r.target) in used}
-    cross = {r.target for r in specs if any(_is_cross(modules[name]) for name in r.modules)}
-    return tools | {r.target for r in specs if cross and r.target not in cross}
+    tools = {s.target for s in specs if _as_run(top / s.target) in used}
+    cross = {s.target for s in specs if any(_is_cross(modules[name]) for name in s.modules)}
+    return tools | {s.target for s in specs if cross and s.target not in cross}
 
 
 def not_installed(specs: Sequence[LinkSpec], top: Path) -> set[str]:

@@ -175,7 +175,7 @@ def _covers(
     modules: Collection[str],
     listing: build_steps.StepListing,
 ) -> bool:
-    """Whether the links can be taken for all of the build's. A script may hide one from make -n."""
+    """Whether these seem to be all of the build's links. A script may hide one from make -n."""
     known = set(modules_in(reader.archives)).union(*(spec.modules for spec in specs))
     return not listing.from_make or len(known) > len(modules) / 2
 

@@ -20,7 +20,7 @@ _NAMES_SHOWN = 6
 @dataclasses.dataclass(frozen=True)
 class Choice:
     chosen: list[LinkSpec]
-    """A shared library comes before the specs that use it."""
+    """A shared library comes before the links that use it."""
     skipped: list[LinkSpec]
     skipped_modules: set[str]
 
@@ -42,35 +42,37 @@ def choose(
     """
     top = os.path.commonpath([source.parent for source in sources.values()])
 
-    def is_aside(name: str, modules: Sequence[str]) -> bool:
-        """Whether this is a test, benchmark or example, going by its name or its sources'."""
+    def is_test_like(name: str, modules: Sequence[str]) -> bool:
+        """Whether its name, or the path of each of its sources, suggests a test or an example."""
         places = [str(sources[module].relative_to(top)) for module in modules]
         name = Path(name).name if name.startswith("/") else name
-        return _sounds_aside(name) or (bool(places) and all(map(_sounds_aside, places)))
+        return _sounds_like_test(name) or (bool(places) and all(map(_sounds_like_test, places)))
 
     if targets:
-        named = _named(targets, [*(r.target for r in specs), *(a.name for a in archives)])
+        named = _named(targets, [*(s.target for s in specs), *(a.name for a in archives)])
         wanted = {*given, *named}
-        spare = set(sources).difference(*(a.modules for a in archives if a.name in named))
+        skipped = set(sources).difference(*(a.modules for a in archives if a.name in named))
     else:
-        products = [r for r in specs if r.modules and not is_aside(r.target, r.own_modules)]
-        wanted = set(given) or {r.target for r in products}.difference(unshipped, tools)
-        spare = {module for r in specs if r.target not in wanted for module in r.own_modules}
-        spare.update(*(a.modules for a in archives if is_aside(a.name, a.modules)))
-        spare.difference_update(*(a.modules for a in archives if not is_aside(a.name, a.modules)))
-        tools_only = {archive for r in specs if r.target in tools for archive in r.archives}
-        tools_only.difference_update(*(r.archives for r in specs if r.target not in tools))
-        spare.update(*(archive.modules for archive in tools_only))
-        if not wanted and spare == set(sources):
-            # Firmware is not installed either.
-            wanted = {r.target for r in products}.difference(tools)
-            wanted = wanted or {r.target for r in specs if r.modules}
-            spare = spare if products else set()
-        spare |= _unused(_with_libraries(wanted, specs), archives, sources, complete)
+        products = [s for s in specs if s.modules and not is_test_like(s.target, s.own_modules)]
+        wanted = set(given) or {s.target for s in products}.difference(unshipped, tools)
+        skipped = {module for s in specs if s.target not in wanted for module in s.own_modules}
+        skipped.update(*(a.modules for a in archives if is_test_like(a.name, a.modules)))
+        skipped.difference_update(
+            *(a.modules for a in archives if not is_test_like(a.name, a.modules))
+        )
+        tools_only = {archive for s in specs if s.target in tools for archive in s.archives}
+        tools_only.difference_update(*(s.archives for s in specs if s.target not in tools))
+        skipped.update(*(archive.modules for archive in tools_only))
+        if not wanted and skipped == set(sources):
+            # That would leave nothing, as when Automake does not install firmware. Take more.
+            wanted = {s.target for s in products}.difference(tools)
+            wanted = wanted or {s.target for s in specs if s.modules}
+            skipped = skipped if products else set()
+        skipped |= _unused(_with_libraries(wanted, specs), archives, sources, complete)
 
     chosen = _with_libraries(wanted, specs)
-    spare.difference_update(*(spec.modules for spec in chosen))
-    return Choice(chosen, [r for r in specs if r.modules and r not in chosen], spare)
+    skipped.difference_update(*(spec.modules for spec in chosen))
+    return Choice(chosen, [s for s in specs if s.modules and s not in chosen], skipped)
 
 
 def _unused(
@@ -79,21 +81,21 @@ def _unused(
     sources: Mapping[str, Path],
     complete: bool,
 ) -> set[str]:
-    """Modules that nothing takes in, and second objects of linked sources, as libtool makes."""
+    """The modules that nothing uses, and libtool's second objects of sources that are linked."""
     linked = {sources[module] for spec in chosen for module in spec.modules}
-    twins = {module for module, source in sources.items() if source in linked}
-    unused = set(sources) if complete and chosen else twins
-    return unused.difference(*(a.modules for a in archives if not twins.issuperset(a.modules)))
+    repeats = {module for module, source in sources.items() if source in linked}
+    unused = set(sources) if complete and chosen else repeats
+    return unused.difference(*(a.modules for a in archives if not repeats.issuperset(a.modules)))
 
 
 def listed(names: Iterable[str]) -> str:
-    """Some names for a sentence."""
+    """The first few names and how many more there are, for a sentence."""
     every = list(names)
     more = f" and {len(every) - _NAMES_SHOWN} more" if len(every) > _NAMES_SHOWN else ""
     return ", ".join(every[:_NAMES_SHOWN]) + more
 
 
-def _sounds_aside(path: str) -> bool:
+def _sounds_like_test(path: str) -> bool:
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", path)
     return any(_NOT_SHIPPED.fullmatch(word.lower()) for word in words)
 

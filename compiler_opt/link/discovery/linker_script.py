@@ -8,7 +8,7 @@ from pathlib import Path
 _MAX_BYTES = 4_000_000
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 _NAME = re.compile(r'(?<=")[^"\n]+(?=")|[^\s"(),;:{}]+')
-# With one of these a name is an input or another script. Elsewhere it is a pattern.
+# Only after these keywords does a name stand for a file to read. Elsewhere it is a pattern.
 _READING = re.compile(r"\b(?:INPUT|GROUP|STARTUP)\s*\(((?:[^()]|\([^()]*\))*)\)|\bINCLUDE\s+(\S+)")
 _SEARCH_DIR = re.compile(r'\bSEARCH_DIR\s*\(\s*"?([^")]+?)"?\s*\)')
 _PATTERN = re.compile(r"([^\s(){};:*?\"]+\.(?:o|obj))\"?\s*\(")
@@ -16,7 +16,7 @@ _ABSOLUTE = re.compile(r'(?<![^\s"(),;{}])/(?=[\w.])[^\s"(),;:{}]+|(?<=")/[^"\n:
 
 
 def read(path: Path) -> str | None:
-    """The text without comments, or None if the file is no text."""
+    """The text without comments, or None for a binary file."""
     try:
         with path.open("rb") as file:
             start = file.read(64)

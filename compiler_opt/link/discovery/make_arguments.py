@@ -47,7 +47,7 @@ class _Score(NamedTuple):
 
 class _Guess(NamedTuple):
     arguments: dict[str, list[str]]
-    """By the variable that they set, or by their kind."""
+    """Make's arguments, by the variable that they set, or under "makefile" and "goals"."""
     run: DryRun
     compiles: dict[tuple[str, str], DriverCommand]
     score: _Score
@@ -72,7 +72,7 @@ def _compiler_name(command: DriverCommand) -> str:
 
 
 def goals(images: Sequence[Path], directory: Path) -> list[str]:
-    """Make knows a file only as the makefile spells it."""
+    """Each image's relative and absolute path, since make knows only the makefile's spelling."""
     return [*(os.path.relpath(image, directory) for image in images), *map(str, images)]
 
 
@@ -97,7 +97,7 @@ class ArgumentSearch:
         tried: set[tuple[str, ...]] = set()
         while True:
             for name, words in self._candidates(best):
-                # One that failed may work once other sources or objects are in the build.
+                # A candidate that failed is tried again once other sources or objects match.
                 key = (name, *words, str(best.score[:2]))
                 if key in tried or best.arguments.get(name) == words or clock() > deadline:
                     continue

@@ -19,7 +19,8 @@ from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 _SECONDS = 120
 _MAX_OUTPUT_BYTES = 500_000_000
 _MARK = "compiler-opt-directory:"
-# Every level of a recursive build runs this. Make's own "Entering directory" can be turned off.
+# Each level of a recursive build runs this in place of make, and so reports its directory. Make's
+# own "Entering directory" lines would not do, because a makefile can turn them off.
 _WRAPPER = """\
 #!/bin/sh
 (
@@ -88,7 +89,7 @@ class Make:
         self._environment |= {name: self._copy.inside(text) for name, text in variables.items()}
 
     def steps(self, run: DryRun) -> list[BuildStep]:
-        """With what the shell and libtool would make of each link."""
+        """The run's steps, with command substitutions and libtool's links expanded."""
         steps = []
         for script, directory, target in dict.fromkeys(run.lines):
             step = BuildStep.parse(script, directory, target)
@@ -99,7 +100,7 @@ class Make:
         return steps
 
     def _substituted(self, script: str, directory: Path) -> str:
-        """As for `pkg-config --libs` in backquotes."""
+        """Runs the script's command substitutions, such as `pkg-config --libs` in backquotes."""
 
         def output(match: re.Match[str]) -> str:
             command = ["/bin/sh", "-c", f"exec 2>/dev/null; {match[1] or match[2] or ''}"]

@@ -1,4 +1,4 @@
-"""Makes specs of a build's commands, by finding the modules among each link's inputs."""
+"""Turns a build's link commands into `LinkSpec`s, by finding the modules among their inputs."""
 
 import collections
 import dataclasses
@@ -76,7 +76,7 @@ class SpecReader:
     def note_archive(self, command: DriverCommand, may_be_part: bool = False) -> None:
         """Learns an archive's members if `command` packs one, so that it need not be built.
 
-        With `may_be_part`, as for make's `ar r $@ $?`, the built archive has the last word.
+        With `may_be_part`, as for make's `ar r $@ $?`, the built archive may have more members.
         """
         words = [word for word in command.arguments if not word.startswith("--")]
         if not _ARCHIVER.fullmatch(Path(command.compiler).name) or len(words) < 3:
@@ -142,7 +142,7 @@ class SpecReader:
 
     def _spec(self, link: LinkerCommand) -> LinkSpec:
         found = _LinkArguments(self, link)
-        # Debug information has no size, and copying it takes most of a link's time.
+        # Debug information does not count as size, and copying it takes most of a link's time.
         spec = LinkSpec(
             self.name_of(link.real_output),
             link.linker,
@@ -153,7 +153,7 @@ class SpecReader:
         )
         lto = any(self._modules[name].uses_lto for name in spec.modules)
         linker = Path(link.linker).name
-        # Many links run at once, but an LTO link needs its threads.
+        # Many links run at once, so each gets one thread. Only an LTO link needs more.
         more = ["--threads=1"] * (linker.startswith(("ld.lld", "wasm-ld")) and not lto)
         more += ["--no-demangle"] * linker.startswith("wasm-ld")
         return dataclasses.replace(spec.with_options(*more), uses_lto=lto)
@@ -184,7 +184,7 @@ class SpecReader:
         if path in self._by_path:
             return Object(self._by_path[path])
         if path in self._partial_links:
-            # Taken off the list first, so that a link that names its own output ends.
+            # It is removed first, so that a link that reads its own output does not recurse.
             self._partials[path] = Partial(self._spec(self._partial_links.pop(path)))
         if path in self._partials:
             return self._partials[path] if self._partials[path].link.modules else None
@@ -204,7 +204,7 @@ class SpecReader:
         return str(path)
 
     def _unpack(self, path: Path, likely: set[str]) -> Archive:
-        """A built archive. It has no members unless a module may be one."""
+        """Reads a built archive. Its members are left out unless one has the name of a module."""
         names = self._archiver.names(path)
         partials = {each.name: each for each in (*self._partial_links, *self._partials)}
         members: list[Member] = []
@@ -221,7 +221,7 @@ class SpecReader:
         return Archive(self.name_of(path), tuple(members), thin)
 
     def _identify(self, member: Stored, likely: set[str]) -> Member:
-        """By content, because another library may well have a member of the same name."""
+        """The module that has the member's content, if any. Names repeat between libraries."""
         # libtool renames members whose names clash.
         names = self._by_file_name.get(re.sub(r"^lt\d+-", "", Path(member.file_name).name), [])
         for module in sorted(names, key=lambda name: name not in likely):
@@ -309,7 +309,7 @@ class _LinkArguments:
                     self.indirect.append(ours)
 
     def _follow_absolute_paths(self) -> None:
-        """A replaced file has a relative path, so what names it by an absolute one must change."""
+        """Replaced files get relative paths, so absolute ones in scripts and -L must follow."""
         absolute = [name for name in self._replaced if name.startswith("/")]
         if not absolute:
             return

@@ -14,7 +14,7 @@ _UNWIND = (".eh_frame", ".ARM.ex", ".gcc_except_table")
 
 
 class Node(NamedTuple):
-    """A function. Thunks and outlined code have no names, and no calls lead to them."""
+    """A function. The node of a thunk or of outlined code has no names, and nothing calls it."""
 
     names: tuple[Name, ...]
     symbols: tuple[bytes, ...]
@@ -132,7 +132,7 @@ def _stored_addresses(image: elf.Elf, functions: Sequence[Function]) -> Iterator
         skipped = -section.address % width
         data = image.data(index)[skipped:]
         words = np.frombuffer(data, f"{image.order}u{width}", len(data) // width).astype(np.uint64)
-        # A constant among the code counts only if an instruction loads it, which `mentions` tell.
+        # Skip the constants among the code. `Frame.mentions` has those that an instruction loads.
         for function in code[index]:
             first, last = (at - section.address for at in (function.start, function.end))
             words[first // width : last // width] = 0

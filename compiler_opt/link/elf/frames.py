@@ -57,7 +57,7 @@ class Frame:
 
 @dataclasses.dataclass
 class _Listing:
-    """The ops of one section, each with the address of its instruction."""
+    """The operations of one section, each with the address of its instruction."""
 
     addresses: list[int] = dataclasses.field(default_factory=list)
     ops: list[Operation] = dataclasses.field(default_factory=list)
@@ -136,7 +136,7 @@ class _Code:
         self._addresses = sorted(self.starts)
         # The bytes by which a call leaves the stack pointer higher.
         self.pops: dict[int, int] = {}
-        # RISC-V's routines that make and remove a frame, and the same figure for them.
+        # The same for RISC-V's routines that make a frame (negative) and remove one.
         self.frame_routines: dict[int, int] = {}
         for index, function in enumerate(functions):
             if image.machine == "EM_386":
@@ -168,7 +168,7 @@ class _Code:
 
 
 class _Walk:
-    """Visits each op of a function once, with the registers of the first path to reach it."""
+    """Visits each operation of a function once, with the registers of the first path to it."""
 
     def __init__(self, code: _Code, index: int) -> None:
         self._code = code
@@ -188,7 +188,7 @@ class _Walk:
             if op[0] in (JUMP, BRANCH) and self._is_inside(op[1])
         }
         self._pending: list[tuple[int, _Registers]] = [(0, {"sp": STACK})]
-        # A call may never return, so a branch to what follows it knows the stack better.
+        # These wait until last: a call may never return, so prefer a branch to the code after it.
         self._after_calls: list[tuple[int, _Registers]] = []
         # By position: the registers at each jump through a table, and at each call.
         self._tables: dict[int, _Registers] = {}
@@ -201,7 +201,7 @@ class _Walk:
         while True:
             while self._pending or self._after_calls:
                 self._follow(*(self._pending or self._after_calls).pop())
-            # What no branch reaches is a case of a switch, or handles an exception.
+            # Code that no branch reaches is a case of a switch, or an exception handler.
             if (unreached := self._visited.find(0, position, -1)) < 0:
                 break
             for before in range(position, unreached):

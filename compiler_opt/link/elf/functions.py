@@ -1,4 +1,4 @@
-"""The functions of an ELF image, under names that match between two builds of a program."""
+"""The functions of an ELF image, with names that stay the same between two builds."""
 
 import collections
 import dataclasses
@@ -62,7 +62,7 @@ def plain_symbol(symbol: bytes) -> bytes:
 
 
 def read(image: elf.Elf, symbols: Sequence[elf.Symbol]) -> list[Function]:
-    """By section and address."""
+    """The image's functions, sorted by section and address."""
     code = {index for index, section in enumerate(image.sections) if section.is_code}
     places: dict[tuple[int, int], list[tuple[Name, elf.Symbol]]] = collections.defaultdict(list)
     files: collections.Counter[bytes] = collections.Counter()

@@ -1,7 +1,7 @@
-"""Translates llvm-objdump's instructions into the few ops that matter to calls and the stack.
+"""Translates llvm-objdump's instructions into the few operations that affect calls or the stack.
 
-A op is a tuple that starts with its kind. A value in it is a number or a register's name, and
-every architecture's stack pointer is called `sp`.
+An operation (op) is a tuple that starts with its kind. A value in it is a number or a register's
+name, and every architecture's stack pointer is called `sp`.
 """
 
 import operator
@@ -29,7 +29,7 @@ Operations = tuple[Operation, ...]
 
 _TARGET = re.compile(r"0x([0-9a-f]+)(?: <|$)")
 _NUMBER = re.compile(r"#?(-?(?:0x[0-9a-f]+|\d+))$")
-# Whatever is larger stands for an address on the stack.
+# An address on the stack is this plus its offset, which sets it far apart from any real number.
 STACK = 1 << 100
 
 

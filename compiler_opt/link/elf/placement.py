@@ -63,7 +63,7 @@ def section_names(image: elf.Elf, hosted: bool) -> tuple[str, dict[int, str]]:
         return "", {}
     names = {index: section.name for index, section in code.items()}
     if hosted:
-        # The compiler's sections are one, unless a linker script runs one from elsewhere.
+        # The compiler's own sections count as one, unless only some of them are copied to RAM.
         usual = [
             index
             for index in code
@@ -112,7 +112,7 @@ def _crossings(
     frames: Sequence[Frame],
     nodes: Sequence[Node],
 ) -> Iterator[tuple[Crossing, list[frozenset[bytes]]]]:
-    # A change to any function that shares outlined code can be why it was outlined.
+    # Any function that calls a piece of outlined code may have caused its outlining.
     sharers: dict[int, list[bytes]] = collections.defaultdict(list)
     for frame, node in zip(frames, nodes, strict=True):
         for index in frame.outlined:

@@ -150,7 +150,7 @@ class Recursion(NamedTuple):
 
 
 def grown_recursions(plain: Stack, changed: Stack, growth: float) -> Iterator[Recursion]:
-    """Each level repeats the growth, so the bytes that are always allowed do not apply."""
+    """The recursions that take more per level. `ALLOWED_BYTES` would add up, so do not apply."""
     for group, members in enumerate(changed.groups):
         if not (after := changed.level(group)):
             continue
