@@ -110,7 +110,7 @@ def split(
 
 
 @dataclasses.dataclass(frozen=True)
-class _Copy:
+class _InputCopy:
     path: Path
     # What is left of an archive without its bitcode.
     native: Archive | None = None
@@ -126,21 +126,21 @@ class _InputCopies:
         self.bitcode: set[str] = set()
         self.archives: set[str] = set()
         self._archiver = archiver
-        self._copies: dict[Path, _Copy | None] = {}
+        self._copies: dict[Path, _InputCopy | None] = {}
         self._names: collections.Counter[Path] = collections.Counter()
 
-    def copy(self, path: Path) -> _Copy | None:
+    def copy(self, path: Path) -> _InputCopy | None:
         """Copies the file once. None if it is an archive without any bitcode."""
         if (real := path.resolve()) not in self._copies:
             self._copies[real] = self._copy(path)
         return self._copies[real]
 
-    def _copy(self, path: Path) -> _Copy | None:
+    def _copy(self, path: Path) -> _InputCopy | None:
         if self._is_bitcode(content := path.read_bytes()):
             copy = self._place(self.folder, _RANDOM_PART.sub("", path.name))
             copy.write_bytes(content)
             self.bitcode.add(str(copy))
-            return _Copy(copy)
+            return _InputCopy(copy)
         members = [
             each if isinstance(each, Stored) else Stored(each.name, each.read_bytes())
             for each in self._archiver.members(path)
@@ -157,7 +157,7 @@ class _InputCopies:
                 self.bitcode.add(f"{copy}({file.name})")
         self._archiver.pack(copy, map(str, files))
         native = tuple(each for each, bitcode in zip(members, kinds, strict=True) if not bitcode)
-        return _Copy(copy, Archive(path.name, native) if native else None)
+        return _InputCopy(copy, Archive(path.name, native) if native else None)
 
     def _is_bitcode(self, content: bytes) -> bool:
         if not content.startswith(MAGIC):
@@ -217,7 +217,7 @@ def _require_known(manager: CancellationManager, linker: str, flags: Sequence[st
 
 
 def _native_arguments(
-    words: Sequence[str], copies: dict[int, _Copy], objects: Sequence[Object]
+    words: Sequence[str], copies: dict[int, _InputCopy], objects: Sequence[Object]
 ) -> list[Argument]:
     """The objects go before all bitcode, so that no later archive defines their symbols first."""
     start = min(copies)

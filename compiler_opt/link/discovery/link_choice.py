@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from compiler_opt.errors import UserError
-from compiler_opt.link.spec import Archive, LinkSpec
+from compiler_opt.link.spec import Archive, LinkSpec, modules_in
 
 _NOT_SHIPPED = re.compile(
     r"(lib)?((unit|perf|self|g|doc|run)?test(s|ing|er|suite|utils?)?|googletest|gmock|catch|cmocka"
@@ -56,13 +56,14 @@ def choose(
         products = [s for s in specs if s.modules and not is_test_like(s.target, s.own_modules)]
         wanted = set(given) or {s.target for s in products}.difference(unshipped, tools)
         skipped = {module for s in specs if s.target not in wanted for module in s.own_modules}
-        skipped.update(*(a.modules for a in archives if is_test_like(a.name, a.modules)))
-        skipped.difference_update(
-            *(a.modules for a in archives if not is_test_like(a.name, a.modules))
-        )
+        # A module stays if any archive that is not for tests holds it.
+        for_tests = [a for a in archives if is_test_like(a.name, a.modules)]
+        skipped.update(modules_in(for_tests))
+        skipped.difference_update(modules_in(a for a in archives if a not in for_tests))
+        # But an archive that only the build's own tools use is not shipped.
         tools_only = {archive for s in specs if s.target in tools for archive in s.archives}
         tools_only.difference_update(*(s.archives for s in specs if s.target not in tools))
-        skipped.update(*(archive.modules for archive in tools_only))
+        skipped.update(modules_in(tools_only))
         if not wanted and skipped == set(sources):
             # That would leave nothing, as when Automake does not install firmware. Take more.
             wanted = {s.target for s in products}.difference(tools)
