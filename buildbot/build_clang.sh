@@ -245,7 +245,7 @@ check_destination
     "Give the saved_policy directory that a trainer wrote."
 need_packages {clang,lld,llvm}-$major {llvm,libclang,libpolly}-$major-dev \
   libxml2-dev libz3-dev libzstd-dev zlib1g-dev xz-utils:xz
-need_python ""
+need_python train
 
 package_version=$(dpkg-query -W -f '${source:Version}' "llvm-$major-dev")
 store=$cache/llvm-${package_version#*:}

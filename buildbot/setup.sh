@@ -1,18 +1,24 @@
 #!/usr/bin/env bash
 # Installs what this checkout needs, and only what is missing.
 #
-# Run it to get the common tools and the Python environment, or source it and ask for more:
+# Run it as `setup.sh [EXTRAS]` to get the common tools and the Python environment. EXTRAS are
+# those of pyproject.toml, such as `train,cluster`. Or source it and ask for more:
 #
-#   need_basics [EXTRA]    LLVM, CMake, Ninja, dpkg-dev and the Python environment
+#   need_basics [EXTRAS]   LLVM, CMake, Ninja, dpkg-dev and the Python environment
 #   need_packages SPEC...  Debian packages; PACKAGE:COMMAND is also met by COMMAND on PATH
 #   need_llvm              clang, lld and llvm; sets llvm_version and llvm_bin
-#   need_python [EXTRA]    activates an environment with the project and a pyproject.toml extra
+#   need_python [EXTRAS]   activates an environment with the project and those extras
+#   need_light_install     .venv-light: the wheel, without extras, on the newest supported Python
 #   say TEXT, fail ERROR [ADVICE...]
 #
 # Sourcing installs nothing. It sets checkout and cache, and expects `set -euo pipefail`.
 
 checkout=$(cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
 cache=$(realpath -m -- "${XDG_CACHE_HOME:-$HOME/.cache}/compiler-opt")
+oldest_python=3.10
+newest_python=3.14
+# The newest that the train extra installs on.
+training_python=3.11
 
 say() {
   printf '==> %s\n' "$*" >&2
@@ -163,7 +169,58 @@ run_uv() {
   fi
 }
 
-# Succeeds if the active environment has the project and all that it and EXTRA require.
+# Prints what to give uv as --python for a version from OLDEST to NEWEST: an installed Python, else
+# one from micromamba if the user has that, else the version for uv to download.
+_python_between() {
+  local oldest=$1 newest=$2
+  local prefix=$cache/python-$newest request=">=$oldest,<3.$((${newest#3.} + 1))"
+  run_uv python find --quiet --system --no-project "$request" 2>/dev/null && return
+  if [[ ! -f $prefix/.complete ]] && has_command micromamba; then
+    say "Installing Python $newest in $prefix"
+    rm -rf "$prefix"
+    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
+      "python=$newest" >&2 && touch "$prefix/.complete"
+  fi
+  if [[ -f $prefix/.complete ]]; then
+    echo "$prefix/bin/python"
+  else
+    say "Downloading Python $newest with uv"
+    echo "$newest"
+  fi
+}
+
+# Makes an empty environment in VENV, with a Python from OLDEST to NEWEST.
+_create_environment() {
+  local venv=$1 oldest=$2 newest=$3 python
+  # This installs uv first if need be, whose messages the search for a Python would hide.
+  run_uv --version >/dev/null
+  python=$(_python_between "$oldest" "$newest")
+  say "Creating $venv"
+  run_uv venv --quiet --clear --no-project --python "$python" "$venv" ||
+    fail "could not create $venv with Python $newest" \
+      "Install python$newest and put it on PATH, then run this again."
+  echo "$checkout" >"$venv/.checkout"
+}
+
+# An environment holds absolute paths, so it does not survive a move of the checkout.
+_is_usable() {
+  local venv=$1
+  "$venv/bin/python" -c '' &>/dev/null &&
+    [[ ! -f $venv/.checkout || $(<"$venv/.checkout") == "$checkout" ]]
+}
+
+_includes_training() {
+  [[ ,$1, =~ ,(train|dev), ]]
+}
+
+# Succeeds if EXTRAS can be installed on the Python of VENV.
+_python_suits() {
+  local venv=$1 extras=$2
+  ! _includes_training "$extras" ||
+    "$venv/bin/python" -c "import sys; sys.exit(sys.version_info[1] > ${training_python#3.})"
+}
+
+# Succeeds if the active environment has the project and all that it and EXTRAS require.
 _active_environment_has() {
   "$VIRTUAL_ENV/bin/python" -I - "$1" &>/dev/null <<'END'
 import re, sys
@@ -171,47 +228,72 @@ from importlib import metadata
 
 for requirement in metadata.requires("compiler-opt"):
     extra = re.search(r"extra == .([\w-]+)", requirement)
-    if not extra or extra[1] == sys.argv[1]:
+    if not extra or extra[1] in sys.argv[1].split(","):
         metadata.version(re.match(r"[\w.-]+", requirement)[0])
 END
 }
 
 _update_own_environment() {
-  local extra=$1 venv=$checkout/.venv wanted
-  local stamp=$venv/.installed${extra:+-$extra}
-  # An environment holds absolute paths, so it does not survive a move of the checkout.
-  if ! "$venv/bin/python" -c '' &>/dev/null ||
-    [[ -f $venv/.checkout && $(<"$venv/.checkout") != "$checkout" ]]; then
-    say "Creating $venv"
-    run_uv venv --quiet --clear --no-project --python '>=3.10,<3.12' "$venv" ||
-      fail "could not create $venv with Python 3.10 or 3.11" \
-        "TensorFlow 2.15 and tf-agents need one of those. Install it and put it on PATH."
+  local extras=$1 venv=$checkout/.venv newest=$newest_python wanted
+  local stamp=$venv/.installed${extras:+-$extras}
+  ! _includes_training "$extras" || newest=$training_python
+  if ! _is_usable "$venv"; then
+    _create_environment "$venv" "$oldest_python" "$newest"
+  elif ! _python_suits "$venv" "$extras"; then
+    say "The Python of $venv is too new for TensorFlow and tf-agents"
+    _create_environment "$venv" "$oldest_python" "$newest"
   fi
   wanted=$(sha256sum <"$checkout/pyproject.toml")
-  [[ -f $stamp && $(<"$stamp") == "$wanted" ]] && return
-  say "Installing the Python packages of pyproject.toml${extra:+ and its $extra extra} in $venv"
+  # The dev extra includes all the others.
+  grep -qsxF "$wanted" "$stamp" "$venv/.installed-dev" && return
+  say "Installing compiler-opt${extras:+[$extras]} and the packages that it needs in $venv"
   run_uv pip install --quiet --compile-bytecode --python "$venv" \
-    --editable "$checkout${extra:+[$extra]}" ||
+    --editable "$checkout${extras:+[$extras]}" ||
     fail "could not install the Python packages" "Fix what uv reports above, then run this again."
   echo "$checkout" >"$venv/.checkout"
   echo "$wanted" | tee "$venv/.installed" >"$stamp"
 }
 
 need_python() {
-  local extra=${1:-}
+  local extras=${1:-} names
+  [[ $extras =~ ^((train|cluster|dev)(,|$))*$ ]] ||
+    fail "unknown extras: $extras" "Give train, cluster or dev, or several with commas between."
   if [[ -z ${VIRTUAL_ENV:-} || $VIRTUAL_ENV -ef $checkout/.venv ]] ||
-    ! _active_environment_has ""; then
-    with_lock python _update_own_environment "$extra"
+    ! _active_environment_has "" || ! _python_suits "$VIRTUAL_ENV" "$extras"; then
+    with_lock python _update_own_environment "$extras"
     export VIRTUAL_ENV=$checkout/.venv
     # Where Python may not cache bytecode, the launcher would compile itself for every file.
     "$VIRTUAL_ENV/bin/python" -m compileall -qq "$checkout/compiler_opt" || true
-  elif [[ -n $extra ]] && ! _active_environment_has "$extra"; then
-    say "Installing the $extra extra in $VIRTUAL_ENV"
-    run_uv pip install --quiet --python "$VIRTUAL_ENV" --extra "$extra" \
+  elif ! _active_environment_has "$extras"; then
+    say "Installing the packages of compiler-opt[$extras] in $VIRTUAL_ENV"
+    IFS=, read -ra names <<<"$extras"
+    run_uv pip install --quiet --python "$VIRTUAL_ENV" "${names[@]/#/--extra=}" \
       --requirements "$checkout/pyproject.toml" ||
-      fail "could not install the $extra extra" "Fix what uv reports above, then run this again."
+      fail "could not install those packages" "Fix what uv reports above, then run this again."
   fi
   export PATH=$VIRTUAL_ENV/bin:$PATH
+}
+
+_update_light_install() {
+  local venv=$checkout/.venv-light wheel wanted
+  _is_usable "$venv" && [[ $("$venv/bin/python" --version) == "Python $newest_python."* ]] ||
+    _create_environment "$venv" "$newest_python" "$newest_python"
+  (cd "$checkout" && python -m hatchling build --clean -t wheel -d "$venv/dist" 2>"$venv/log") ||
+    fail "could not build the wheel" "$(<"$venv/log")"
+  wheel=$(echo "$venv/dist/"*.whl)
+  # The same sources give the same wheel, so tests that run side by side install it only once.
+  wanted=$(sha256sum <"$wheel")
+  grep -qsxF "$wanted" "$venv/.installed" && return
+  say "Installing the wheel in $venv"
+  run_uv pip install --quiet --compile-bytecode --exact --reinstall-package compiler-opt \
+    --python "$venv" "$wheel" ||
+    fail "could not install the wheel" "Fix what uv reports above, then run this again."
+  echo "$wanted" >"$venv/.installed"
+}
+
+# The `python` on PATH builds the wheel, and needs the dev extra for that.
+need_light_install() {
+  with_lock python _update_light_install
 }
 
 need_basics() {

@@ -9,5 +9,6 @@ need_basics dev
 need_packages clang-19:clang-19 lld-19:ld.lld-19 llvm-19:llvm-size-19 clang-22:clang-22 \
   bear:bear ccache:ccache meson:meson make:make gcc:gcc binutils:ar \
   autoconf:autoconf automake:automake libtool:libtoolize generate-ninja:gn
+need_light_install
 cd "$checkout"
 exec python -m pytest -n 2 "$@"

@@ -61,11 +61,13 @@ def _source(extras: str) -> list[str] | None:
 
     try:
         origin = json.loads(metadata.distribution(_PROJECT).read_text("direct_url.json") or "")
-        url = origin["url"]
+        url = origin["url"].replace(" ", "%20")
     except (metadata.PackageNotFoundError, ValueError, LookupError):
         return None
     subdirectory = origin.get("subdirectory")
     if vcs := origin.get("vcs_info"):
+        # Older versions of pip refuse a URL that names no host.
+        url = url.replace("file:///", "file://localhost/")
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     elif url.startswith("file:"):
         path = unquote(urlsplit(url).path)
@@ -82,8 +84,9 @@ def _setup_line(extras: str) -> str | None:
     """For the environment that buildbot/setup.sh made, which also changes its Python if need be."""
     import shlex
 
-    script = os.path.join(os.path.dirname(sys.prefix), "buildbot", "setup.sh")
-    is_from_setup = _environment_has(".checkout") and os.path.exists(script)
+    checkout, name = os.path.split(os.path.realpath(sys.prefix))
+    script = os.path.join(checkout, "buildbot", "setup.sh")
+    is_from_setup = name == ".venv" and _environment_has(".checkout") and os.path.exists(script)
     return shlex.join([script, extras]) if is_from_setup else None
 
 
@@ -94,21 +97,19 @@ def _installer_line(source: list[str], python: str | None) -> str:
 
     arguments, executable = shlex.join(source), shlex.quote(sys.executable)
     if _environment_has("uv-receipt.toml"):
-        version = python or f"{sys.version_info.major}.{sys.version_info.minor}"
-        return f"uv tool install --python {version} {arguments}"
+        interpreter = python or shlex.quote(os.path.realpath(sys.executable))
+        return f"uv tool install --python {interpreter} {arguments}"
+    # `uv` is a command that runs uv, once `steps` are done.
     if _environment_has("pipx_metadata.json"):
-        # Only `reinstall` changes the Python. It takes the source that pipx has recorded.
-        change = f"pipx reinstall --python {python} --fetch-missing-python {_PROJECT} && "
-        return f"{change if python else ''}pipx install --force {arguments}"
-
-    # An environment that uv made has no pip.
-    pip = f"{executable} -m pip" if find_spec("pip") else None
+        install, uv, steps = "pipx install --force", "pipx run uv", []
+    elif find_spec("pip"):
+        install, uv = f"{executable} -m pip install", f"{executable} -m uv"
+        steps = [f"{install} uv"]
+    else:
+        install, uv, steps = f"uv pip install --python {executable}", "uv", []
     if not python:
-        install = f"{pip} install" if pip else f"uv pip install --python {executable}"
         return f"{install} {arguments}"
     # uv finds that Python, or downloads it.
-    uv = f"{executable} -m uv" if pip else "uv"
-    steps = [f"{pip} install uv"] if pip else []
     steps += [
         f"{uv} venv --allow-existing --python {python} {_TRAINING_ENVIRONMENT}",
         f"{uv} pip install --python {_TRAINING_ENVIRONMENT} {arguments}",

@@ -17,6 +17,7 @@ def test_every_command_starts_from_the_wheel_with_its_data_files(tmp_path):
         archive.extractall(tmp_path / "site")
         names = archive.namelist()
     assert not [name for name in names if name.endswith("_test.py") or "/testing/" in name]
+    assert not [name for name in names if "benchmark" in name]
     assert {".cmake", ".gin", ".jinja", ".sh"} <= {Path(name).suffix for name in names}
 
     def run(target, *arguments):
