@@ -1,17 +1,16 @@
 """Gets a module from its source, by running only the front end of the build's own clang."""
 
 import os
-import shlex
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from compiler_opt.clang import driver_jobs
 from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.clang.side_outputs import without_side_outputs
 from compiler_opt.corpus.outcome import ExtractOutcome, NoModule
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
 
-# Only native code has a size. The last three name features that clang refuses without LTO.
+# Only native code can be measured. The last three turn off features that need LTO.
 _WITHOUT_LTO = (
     "-fno-lto",
     "-fno-whole-program-vtables",
@@ -37,7 +36,8 @@ def recompile(
 ) -> dict[str, bytes]:
     """The cc1 command and bitcode that the object would have embedded, by their files' suffixes.
 
-    Those are for a compile without LTO. An LTO compile adds its own. Raises `NoModule`.
+    `.cmd` and `.bc` are for a compile without LTO. A command with -flto also gives `.lto.cmd` and
+    `.lto.bc`. Raises `NoModule`.
     """
     if not Path(command.directory).is_dir():
         raise NoModule(ExtractOutcome.NO_DIRECTORY, f"there is no {command.directory}")
@@ -67,7 +67,7 @@ def _bitcode(job: Sequence[str], command: DriverCommand, manager: CancellationMa
 def _stored(job: Sequence[str]) -> bytes:
     options = list(job[1:-3])
     if any(option.startswith("-Werror") for option in options):
-        # Inlining can cause a warning, as of a large frame, and then the build fails.
+        # Keep the warning flags: inlining can cause a warning, such as a large frame, that fails.
         options.append("-Wno-unknown-warning-option")
     else:
         # Like clang when it embeds a command, leave out the warning flags.
@@ -78,16 +78,19 @@ def _stored(job: Sequence[str]) -> bytes:
 def _cc1_job(
     command: DriverCommand, source: str, manager: CancellationManager, more: Sequence[str]
 ) -> list[str]:
-    """What the driver would run to make the object, less its outputs.
+    """The cc1 command that the driver would run to make the object, without its outputs.
 
     It ends with `-x LANGUAGE SOURCE`.
     """
     flags = without_side_outputs(_without_launcher_options(command.flags))
     flags += [*more, "-fintegrated-as", "-Qunused-arguments"]
     flags += ["-fno-color-diagnostics", "-###", "-c", "-x", command.sources.get(source, "none")]
-    lines = _ask(command, [*flags, source], manager).split("\n")
-    jobs = [_split_job(line) for line in lines if line.startswith(' "')]
-    errors = [line for line in lines if "error: " in line and not line.startswith(" ")]
+    printed = _ask(command, [*flags, source], manager)
+    try:
+        jobs = driver_jobs.parse(printed, start=' "')
+    except ValueError:
+        raise NoModule(ExtractOutcome.BAD_ENTRY, "an argument holds a line break") from None
+    errors = [line for line in printed.split("\n") if "error: " in line and line[0] != " "]
     if not errors and len(jobs) == 1 and jobs[0][1:2] == ["-cc1"] and jobs[0][-3] == "-x":
         options = without_side_outputs(jobs[0][:-3])
         return [each for each in options if not each.startswith("-fmodule-output")] + jobs[0][-3:]
@@ -112,16 +115,8 @@ def _without_launcher_options(flags: list[str]) -> list[str]:
     return kept
 
 
-def _split_job(line: str) -> list[str]:
-    # Clang escapes dollar signs as a shell needs, and shlex would keep that backslash.
-    try:
-        return shlex.split(line.replace("\\$", "$"))
-    except ValueError:
-        raise NoModule(ExtractOutcome.BAD_ENTRY, "an argument holds a line break") from None
-
-
 def _require_clang(command: DriverCommand, manager: CancellationManager) -> None:
-    """Goes by what the compiler says, because `cc` can be anything."""
+    """Asks the compiler for its version, because a name such as `cc` tells nothing."""
     version = _ask(command, ["--version"], manager)
     if "Free Software Foundation" in version:
         raise NoModule(ExtractOutcome.GCC)
@@ -130,18 +125,7 @@ def _require_clang(command: DriverCommand, manager: CancellationManager) -> None
 
 
 def _ask(command: DriverCommand, arguments: Sequence[str], manager: CancellationManager) -> str:
-    """All that the compiler prints, whether or not it succeeds."""
-    printed = None
     try:
-        with manager.start(
-            [command.compiler, *arguments],
-            cwd=command.directory,
-            env=command.environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        ) as process:
-            printed = process.communicate()[0]
+        return driver_jobs.ask(manager, command, arguments, check=False)
     except ProcessFailed as error:
-        if printed is None:
-            raise NoModule(ExtractOutcome.NO_COMPILER, str(error)) from None
-    return os.fsdecode(printed or b"")
+        raise NoModule(ExtractOutcome.NO_COMPILER, str(error)) from None

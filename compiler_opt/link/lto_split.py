@@ -13,8 +13,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt.clang import channel, ir_dump, response_file, tools
+from compiler_opt.clang.driver_command import is_linker
 from compiler_opt.link import bitcode_inputs, linker_command
-from compiler_opt.link.archives import Archiver
+from compiler_opt.link.archives import Archiver, numbered
 from compiler_opt.link.bitcode_inputs import MAGIC, option_name
 from compiler_opt.link.lto_options import Options, Unsupported
 from compiler_opt.link.spec import Archive, Argument, Object, Stored
@@ -35,7 +36,7 @@ class BackEnd:
     """The output's file name, then the input's. It is the same in any checkout."""
     flags: tuple[str, ...]
     files: dict[str, Path]
-    """By the suffix that a corpus gives them."""
+    """The module's files, by the suffix that they get in a corpus."""
     source: str
 
 
@@ -43,16 +44,11 @@ class BackEnd:
 class Split:
     back_ends: list[BackEnd]
     arguments: list[Argument]
-    """The link's, with an `Object` for each back end in place of the bitcode."""
+    """The link's arguments, with an `Object` for each back end in place of the bitcode."""
 
 
-def index_flags(index: Path | None) -> list[str]:
-    """For a ThinLTO module that already holds its imports."""
-    return [f"-fthinlto-index={index}", "-mllvm", "-thinlto-assume-merged"] if index else []
-
-
-def require_lld(manager: CancellationManager, linker: str) -> None:
-    if not linker_command.is_linker(linker) or "wasm" in Path(linker).name:
+def _require_lld(manager: CancellationManager, linker: str) -> None:
+    if not is_linker(linker) or "wasm" in Path(linker).name:
         raise Unsupported(f"{Path(linker).name} does not hand out its modules, as ld.lld does")
     if not linker_command.is_lld(manager, linker):
         raise Unsupported(f"its linker is {Path(linker).name}; -fuse-ld=lld would allow it")
@@ -71,7 +67,7 @@ def split(
     copies = {at: each for at, path in paths.items() if (each := inputs.copy(Path(path)))}
     if not copies:
         return None
-    require_lld(manager, linker)
+    _require_lld(manager, linker)
     options = Options(words)
     if inputs.archives and options.excluded & {"ALL", *inputs.archives}:
         # The members become plain objects, whose symbols would be exported.
@@ -114,7 +110,7 @@ def split(
 
 
 @dataclasses.dataclass(frozen=True)
-class _Copy:
+class _InputCopy:
     path: Path
     # What is left of an archive without its bitcode.
     native: Archive | None = None
@@ -126,25 +122,25 @@ class _InputCopies:
     def __init__(self, archiver: Archiver, folder: Path) -> None:
         self.folder = folder
         self.need_lto_pipeline = False
-        # As lld's reports spell them.
+        # The inputs that are or hold bitcode, named as in lld's reports.
         self.bitcode: set[str] = set()
         self.archives: set[str] = set()
         self._archiver = archiver
-        self._copies: dict[Path, _Copy | None] = {}
+        self._copies: dict[Path, _InputCopy | None] = {}
         self._names: collections.Counter[Path] = collections.Counter()
 
-    def copy(self, path: Path) -> _Copy | None:
-        """None if it holds no bitcode after all."""
+    def copy(self, path: Path) -> _InputCopy | None:
+        """Copies the file once. None if it is an archive without any bitcode."""
         if (real := path.resolve()) not in self._copies:
             self._copies[real] = self._copy(path)
         return self._copies[real]
 
-    def _copy(self, path: Path) -> _Copy | None:
+    def _copy(self, path: Path) -> _InputCopy | None:
         if self._is_bitcode(content := path.read_bytes()):
             copy = self._place(self.folder, _RANDOM_PART.sub("", path.name))
             copy.write_bytes(content)
             self.bitcode.add(str(copy))
-            return _Copy(copy)
+            return _InputCopy(copy)
         members = [
             each if isinstance(each, Stored) else Stored(each.name, each.read_bytes())
             for each in self._archiver.members(path)
@@ -161,7 +157,7 @@ class _InputCopies:
                 self.bitcode.add(f"{copy}({file.name})")
         self._archiver.pack(copy, map(str, files))
         native = tuple(each for each, bitcode in zip(members, kinds, strict=True) if not bitcode)
-        return _Copy(copy, Archive(path.name, native) if native else None)
+        return _InputCopy(copy, Archive(path.name, native) if native else None)
 
     def _is_bitcode(self, content: bytes) -> bool:
         if not content.startswith(MAGIC):
@@ -170,19 +166,13 @@ class _InputCopies:
         return True
 
     def _place(self, folder: Path, name: str) -> Path:
-        path = _numbered(folder / Path(name).name, self._names)
+        path = numbered(folder / Path(name).name, self._names)
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
 
-def _numbered(path: Path, seen: collections.Counter[Path]) -> Path:
-    """Namesakes go in numbered folders, since linker scripts place sections by file name."""
-    seen[path] += 1
-    return path if seen[path] == 1 else path.parent / str(seen[path]) / path.name
-
-
 def _thin_modules(resolutions: Path, inputs: Path, cwd: Path) -> dict[str, dict[str, Path]]:
-    """In the order in which lld loaded them."""
+    """The files of each ThinLTO module by its name, in the order in which lld loaded them."""
     if not resolutions.exists():
         return {}  # The bitcode was all in archives that nothing needed.
     with resolutions.open(errors="surrogateescape") as lines:
@@ -199,14 +189,14 @@ def _thin_modules(resolutions: Path, inputs: Path, cwd: Path) -> dict[str, dict[
         if files[".bc"].exists():
             name = str(Path(each).relative_to(inputs))
             member = _MEMBER.fullmatch(name)
-            modules[str(_numbered(Path(*member.groups()), seen)) if member else name] = files
+            modules[str(numbered(Path(*member.groups()), seen)) if member else name] = files
     return modules
 
 
 def _origins(
     manager: CancellationManager, linker: str, modules: Sequence[Path]
 ) -> list[tuple[str, str]]:
-    """Each one's triple and source. Without the triple, clang would compile for this machine."""
+    """Each module's triple and source. Without the triple, clang would compile for the host."""
     reader = tools.find("llvm-lto2", beside=Path(linker))
     found = []
     for start in range(0, len(modules), 500):
@@ -227,7 +217,7 @@ def _require_known(manager: CancellationManager, linker: str, flags: Sequence[st
 
 
 def _native_arguments(
-    words: Sequence[str], copies: dict[int, _Copy], objects: Sequence[Object]
+    words: Sequence[str], copies: dict[int, _InputCopy], objects: Sequence[Object]
 ) -> list[Argument]:
     """The objects go before all bitcode, so that no later archive defines their symbols first."""
     start = min(copies)

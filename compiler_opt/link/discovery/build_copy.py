@@ -11,34 +11,25 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
+from compiler_opt.link.discovery.build_files import (
+    MAKEFILES,
+)
 from compiler_opt.link.discovery.steps import Unreadable
+from compiler_opt.link.formats import ARCHIVES, BITCODE, Format, is_image
 
 _MAX_FILES = 500_000
 _MAX_BYTES = 8_000_000_000
-# A larger file is no makefile, so unless it is built code only its name and time matter.
+# A larger file is not a makefile. Unless it holds code, make needs only its name and time.
 _MAX_TEXT_BYTES = 32_000_000
-_PROJECT_FILES = ("Makefile", "makefile", "GNUmakefile", "configure")
+_PROJECT_FILES = (*MAKEFILES, "configure")
 _NOT_COPIED = frozenset({".git", ".hg", ".svn"})
-_ELF, _WASM = b"\x7fELF", b"\0asm"
-_CODE = (_ELF, _WASM, b"!<arch>", b"!<thin>", b"BC\xc0\xde")
-_ELF_IMAGE_TYPES = (b"\2\0", b"\3\0", b"\0\2", b"\0\3")
+_CODE = (*Format.ELF.value, *Format.WASM.value, *ARCHIVES, *BITCODE)
 # In 1973: before any source was written.
 _LONG_AGO = 100_000_000
 
 
-def is_image(path: Path) -> bool:
-    """Whether the file is a program or shared library, and not an object or anything else."""
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):  # noqa: PTH113 (a long name is no error)
-        return False
-    with path.open("rb") as file:
-        start = file.read(18)
-    if start.startswith(_WASM):
-        return path.suffix not in (".o", ".obj")
-    return start.startswith(_ELF) and start[16:] in _ELF_IMAGE_TYPES
-
-
 class BuildCopy:
-    """Has each path of the project behind `prefix`, also inside its text files and links.
+    """Copies `/a/b` to `prefix/a/b`, and rewrites such paths in text files and symbolic links.
 
     Attributes:
         images: the real paths of the programs and shared libraries in the project.
@@ -66,7 +57,7 @@ class BuildCopy:
             self._link_surroundings(roots)
         except OSError as error:
             raise Unreadable(f"cannot copy the project to run make -n in it: {error}") from None
-        # In reverse order, each output is older than its inputs, even those of another makefile.
+        # Reverse the built files' ages. Each is then older than its inputs, so make rebuilds it.
         for rank, (_, _, path) in enumerate(sorted(self._built)):
             os.utime(path, (_LONG_AGO - rank, _LONG_AGO - rank))
 
@@ -122,7 +113,7 @@ class BuildCopy:
             self._built.append((status.st_mtime_ns, linked, copy))
 
     def _link_surroundings(self, roots: Iterable[Path]) -> None:
-        """So that `include ../rules.mk` and the like still find their files."""
+        """Links to the files around the project, so that `include ../rules.mk` still works."""
         for folder in {parent for root in roots for parent in root.parents}:
             with contextlib.suppress(PermissionError):
                 for path in folder.iterdir():
@@ -133,7 +124,7 @@ class BuildCopy:
 
 
 def _project_of(folder: Path) -> Path:
-    """The highest folder around `folder` that has a makefile, short of home and shared ones."""
+    """The outermost folder around `folder` with a makefile, but never home or one like /tmp."""
     home = os.environ.get("HOME")
     projects = [
         each

@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from compiler_opt.clang.build_object import BuildObject, real_path
+from compiler_opt.link.discovery.build_files import (
+    read_text,
+)
 from compiler_opt.link.discovery.steps import BuildStep
 from compiler_opt.link.spec import LinkSpec
 
@@ -18,7 +21,7 @@ def find(
     modules: Mapping[str, BuildObject],
     top: Path,
 ) -> set[str]:
-    """The targets that generate a source or header, or are the host's in a cross build."""
+    """The targets that generate a source or header, or that a cross build makes for the host."""
     sources = {item.real_source.name for item in modules.values()}
     used = set()
     for step in steps:
@@ -26,18 +29,16 @@ def find(
             for command in step.commands:
                 words = [command.compiler, *command.arguments]
                 used |= {real_path(command.directory, word) for word in words}
-    tools = {r.target for r in specs if _as_run(top / r.target) in used}
-    cross = {r.target for r in specs if any(_is_cross(modules[name]) for name in r.modules)}
-    return tools | {r.target for r in specs if cross and r.target not in cross}
+    tools = {s.target for s in specs if _as_run(top / s.target) in used}
+    cross = {s.target for s in specs if any(_is_cross(modules[name]) for name in s.modules)}
+    return tools | {s.target for s in specs if cross and s.target not in cross}
 
 
 def not_installed(specs: Sequence[LinkSpec], top: Path) -> set[str]:
     """The targets that Automake's makefiles list as `noinst_PROGRAMS` or `check_PROGRAMS`."""
     programs = set()
     for folder in {Path(spec.directory) for spec in specs}:
-        if not (folder / "Makefile").is_file():
-            continue
-        text = os.fsdecode((folder / "Makefile").read_bytes()).replace("\\\n", " ")
+        text = read_text(folder / "Makefile").replace("\\\n", " ")
         values = dict(re.findall(r"^(\w+) = (.*)", text, re.MULTILINE))
         names = f"{values.get('noinst_PROGRAMS', '')} {values.get('check_PROGRAMS', '')}"
         # Automake moves those under a condition into variables of its own.

@@ -13,7 +13,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compiler_opt.clang.driver_command import DriverCommand
-from compiler_opt.link.discovery import make_steps
+from compiler_opt.link.discovery.build_files import (
+    MAKEFILES,
+    has_makefile,
+    other_makefiles,
+    read_text,
+)
 from compiler_opt.link.discovery.make_steps import DryRun, Make
 
 _SECONDS = 60
@@ -42,7 +47,7 @@ class _Score(NamedTuple):
 
 class _Guess(NamedTuple):
     arguments: dict[str, list[str]]
-    """By the variable that they set, or by their kind."""
+    """Make's arguments, by the variable that they set, or under "makefile" and "goals"."""
     run: DryRun
     compiles: dict[tuple[str, str], DriverCommand]
     score: _Score
@@ -67,7 +72,7 @@ def _compiler_name(command: DriverCommand) -> str:
 
 
 def goals(images: Sequence[Path], directory: Path) -> list[str]:
-    """Make knows a file only as the makefile spells it."""
+    """Each image's relative and absolute path, since make knows only the makefile's spelling."""
     return [*(os.path.relpath(image, directory) for image in images), *map(str, images)]
 
 
@@ -81,9 +86,9 @@ class ArgumentSearch:
         self._recorded = _compiles(recorded)
         self._goals = goals(images, directory)
         folders = dict.fromkeys([directory, *(Path(each.directory) for each in recorded)])
-        files = [folder / name for folder in folders for name in make_steps.MAKEFILES]
-        files += [*make_steps.other_makefiles(directory), *sorted(directory.glob("*/*.mk"))]
-        self._text = "\n".join(os.fsdecode(f.read_bytes()) for f in files if os.path.isfile(f))  # noqa: PTH113
+        files = [folder / name for folder in folders for name in MAKEFILES]
+        files += [*other_makefiles(directory), *sorted(directory.glob("*/*.mk"))]
+        self._text = "\n".join(map(read_text, files))
 
     def run(self, clock: Callable[[], float]) -> tuple[list[str], DryRun]:
         """The best arguments, and their dry run."""
@@ -92,7 +97,7 @@ class ArgumentSearch:
         tried: set[tuple[str, ...]] = set()
         while True:
             for name, words in self._candidates(best):
-                # One that failed may work once other sources or objects are in the build.
+                # A candidate that failed is tried again once other sources or objects match.
                 key = (name, *words, str(best.score[:2]))
                 if key in tried or best.arguments.get(name) == words or clock() > deadline:
                     continue
@@ -128,8 +133,8 @@ class ArgumentSearch:
 
     def _candidates(self, best: _Guess) -> Iterator[tuple[str, list[str]]]:
         pairs = self._pairs(best.compiles)
-        if not pairs and not make_steps.has_makefile(self._directory):
-            for file in make_steps.other_makefiles(self._directory):
+        if not pairs and not has_makefile(self._directory):
+            for file in other_makefiles(self._directory):
                 yield "makefile", ["-f", file.name]
         settings: list[Iterable[tuple[str, str]]] = []
         if best.score.compilers < max(len(pairs), 1):

@@ -16,11 +16,11 @@ from compiler_opt.link.discovery.build_copy import BuildCopy
 from compiler_opt.link.discovery.steps import BuildStep, Unreadable
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed, TimedOut
 
-MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _SECONDS = 120
 _MAX_OUTPUT_BYTES = 500_000_000
 _MARK = "compiler-opt-directory:"
-# Every level of a recursive build runs this. Make's own "Entering directory" can be turned off.
+# Each level of a recursive build runs this in place of make, and so reports its directory. Make's
+# own "Entering directory" lines would not do, because a makefile can turn them off.
 _WRAPPER = """\
 #!/bin/sh
 (
@@ -89,7 +89,7 @@ class Make:
         self._environment |= {name: self._copy.inside(text) for name, text in variables.items()}
 
     def steps(self, run: DryRun) -> list[BuildStep]:
-        """With what the shell and libtool would make of each link."""
+        """The run's steps, with command substitutions and libtool's links expanded."""
         steps = []
         for script, directory, target in dict.fromkeys(run.lines):
             step = BuildStep.parse(script, directory, target)
@@ -100,7 +100,7 @@ class Make:
         return steps
 
     def _substituted(self, script: str, directory: Path) -> str:
-        """As for `pkg-config --libs` in backquotes."""
+        """Runs the script's command substitutions, such as `pkg-config --libs` in backquotes."""
 
         def output(match: re.Match[str]) -> str:
             command = ["/bin/sh", "-c", f"exec 2>/dev/null; {match[1] or match[2] or ''}"]
@@ -142,18 +142,7 @@ class Make:
 
 
 def _may_link(command: DriverCommand) -> bool:
-    if "--mode=link" in command.arguments or linker_command.is_linker(command.compiler):
-        return True
-    return linker_command.is_driver(command.compiler) and command.links
-
-
-def has_makefile(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in MAKEFILES)
-
-
-def other_makefiles(folder: Path) -> list[Path]:
-    """Those that `make -f` may have named."""
-    return sorted({*folder.glob("*.mk"), *folder.glob("*.mak"), *folder.glob("[Mm]akefile?*")})
+    return "--mode=link" in command.arguments or linker_command.is_link(command)
 
 
 @contextlib.contextmanager
