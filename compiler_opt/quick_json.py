@@ -1,4 +1,4 @@
-"""`json.loads` without importing `json`, which would cost the launcher 6 ms on every compile."""
+"""`json.loads` without importing `json`, which would cost the launcher 4 ms on every compile."""
 
 from _json import make_scanner
 

@@ -167,6 +167,12 @@ class DriverCommand:
             return implied_object(self.source)
         return self.named_output
 
+    def with_flags(self, words: list[str], flags: list[str]) -> list[str]:
+        """`words`, which spell this command, with `flags` added. They go last if they can."""
+        # Whatever follows "--" is a file, and the "--" may be inside a response file.
+        position = len(self.wrappers) + 1 if "--" in self.arguments else len(words)
+        return [*words[:position], *flags, *words[position:]]
+
     def _read_linker_word(self, word: str) -> None:
         if word.startswith("--output="):
             self.named_output = word.partition("=")[2]

@@ -7,7 +7,7 @@ from _collections_abc import Callable
 from compiler_opt.clang import channel
 from compiler_opt.errors import UserError
 from compiler_opt.launcher import messages, temporary
-from compiler_opt.launcher.child import BROKEN_PIPE, INTERRUPT, Child
+from compiler_opt.launcher.child import BROKEN_PIPE, INTERRUPT, ProcessGroup
 
 # Clang reaches the temporary folder through this descriptor. That keeps the command the same from
 # run to run, for caches and for objects that record it.
@@ -42,7 +42,7 @@ class Attempt:
         """Calls `serve` while the command runs. If that raises, the command is ended."""
         descriptors = {each: each for each in inherited} | self._captures
         try:
-            child = Child(self._words, self._environment, descriptors, on_exit)
+            child = ProcessGroup(self._words, self._environment, descriptors, on_exit)
             try:
                 serve()
             except BaseException:
@@ -86,8 +86,8 @@ class ChannelFolder:
     """A temporary folder for the channel and the IR dumps. A context manager.
 
     Attributes:
-        path: where the launcher finds it.
-        for_clang: where the command does.
+        path: its real name.
+        for_clang: a name that is the same in every run. It works in the launcher too.
     """
 
     def __init__(self) -> None:

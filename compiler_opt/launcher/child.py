@@ -1,9 +1,10 @@
 """Runs the compiler so that the build cannot tell it from the launcher: same signals, same end."""
 
-import _signal
+import _signal  # `signal` wraps this in enums, which takes 3 ms of every compile.
 import errno
 import fcntl
 import os
+import select
 import time
 from _collections_abc import Callable, Mapping
 
@@ -24,7 +25,7 @@ _PLEASE_END = _signal.SIGHUP
 _GRACE_SECONDS = 10
 
 
-class Child:
+class ProcessGroup:
     """A process and its descendants, none of which outlives the launcher.
 
     A clang whose channel closes spins for ever, and `kill -9` runs no handler. So the child gets a
@@ -98,8 +99,6 @@ class Child:
 
     def _kill_after_grace(self) -> None:
         """Waits for all descendants, because a wrapper may exit long before its clang does."""
-        import select
-
         # Each descendant holds the read end. The write end reports an error once nobody does.
         os.close(self._far_end)
         all_gone = select.poll()
@@ -147,7 +146,7 @@ def become(words: list[str]) -> "NoReturn":
 
 
 def exit_like(status: int) -> None:
-    """Ends the launcher as `Child.wait` says the child ended, without Python's slow shutdown."""
+    """Ends the launcher with a status from `ProcessGroup.wait`, without Python's slow shutdown."""
     if status < 0:
         import resource
 

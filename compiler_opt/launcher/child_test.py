@@ -26,9 +26,9 @@ time.sleep(60)
 """
 ENDS_ITS_CHILD = """
 import os, signal, sys, time
-from compiler_opt.launcher.child import Child
+from compiler_opt.launcher.child import ProcessGroup
 signal.signal(signal.SIGHUP, signal.SIG_IGN)  # As under nohup.
-child = Child(["sh", "-c", sys.argv[1]], os.environ, {{}}, lambda: None)
+child = ProcessGroup(["sh", "-c", sys.argv[1]], os.environ, {{}}, lambda: None)
 while not os.path.exists("started"):
     time.sleep(0.01)
 {ending}

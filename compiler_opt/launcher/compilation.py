@@ -25,21 +25,19 @@ class Compilation(Step):
             advice.warn_of(other)
             self.active = False
         self._several = len(deciders) > 1
-        self._with_default = self._old_clang = False
+        self.with_default = self._old_clang = False
         if self.active and (self._several or deciders != [MODEL]):
             self._old_clang = compiler.default_overwrites_feature(command)
             # Any of several sources may turn out to need the heuristic's answers.
-            self._with_default = not self._old_clang or MODEL not in deciders
-            if not self._with_default and set(deciders) != {MODEL}:
+            self.with_default = not self._old_clang or MODEL not in deciders
+            if not self.with_default and set(deciders) != {MODEL}:
                 self._give_up()
         self._cold_only = channel.cold_callers_only(command.arguments)
-        self._back_end = back_end
+        late_stop = channel.late_stop(command.arguments) if self.with_default or back_end else []
+        self.llvm_options = late_stop + self._cold_only
 
     def flags(self, channel_base: str, dump_folder: str) -> list[str]:
-        options = channel.options(channel_base, self._with_default) + ir_dump.options(dump_folder)
-        if self._with_default or self._back_end:
-            options += channel.late_stop(self._command.arguments)
-        flags = channel.mllvm(options + self._cold_only)
+        flags = super().flags(channel_base, dump_folder)
         if self._command.arguments[0] == "-cc1":
             return flags
         # The driver refuses a plain -mllvm beside -fembed-bitcode, and hands it to the assembler.
@@ -54,7 +52,7 @@ class Compilation(Step):
             decider = PLAIN
         if decider == PLAIN and not self._several:
             raise self.leave()
-        if decider != MODEL and not self._with_default:
+        if decider != MODEL and not self.with_default:
             self._give_up()
             raise self.leave()
         return self._advice.advisor(channel.true_names(names, self._old_clang), decider)

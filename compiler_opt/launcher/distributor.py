@@ -20,17 +20,13 @@ _NUMBER_BYTES = 4
 
 
 class _BackEnd(Step):
-    active = True
+    active = with_default = True
 
     def __init__(self, advice: Advice, flags: list[str], output: str) -> None:
         self._output = output
         self._advice = advice
-        self._late_stop = channel.late_stop(flags)
+        self.llvm_options = channel.late_stop(flags)
         self.digest = advice.digest
-
-    def flags(self, channel_base: str, dump_folder: str) -> list[str]:
-        options = channel.options(channel_base, True) + ir_dump.options(dump_folder)
-        return channel.mllvm(options + self._late_stop)
 
     def advisor(self, dumped: list[ir_dump.ModuleInfo], names: list[str]) -> channel.Advisor:
         return self._advice.advisor(names, decider_in_link(self._advice, dumped[0], self._output))

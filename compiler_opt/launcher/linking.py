@@ -2,7 +2,6 @@
 
 import os
 import sys
-from _collections_abc import Callable
 
 from compiler_opt.clang import channel, ir_dump, response_file
 from compiler_opt.clang.driver_command import DriverCommand
@@ -14,6 +13,7 @@ from compiler_opt.link.lto_options import Options, Unsupported
 from compiler_opt.policy import files
 from compiler_opt.policy.rule import MODEL, PLAIN
 
+# Added to the dump folder's name: where the distributor lists its warnings and lld's files.
 WARNINGS, TEMPORARY_FILES = ".warnings", ".temporary"
 # Earlier versions take no archives in a distributed link, and do not use the ThinLTO cache.
 _FIRST_LLD_TO_DISTRIBUTE = 22
@@ -34,7 +34,7 @@ class Linking(Step):
         advice: Advice,
         words: list[str],
         command: DriverCommand,
-        has_bitcode: Callable[[], bool],
+        has_bitcode: bool,
     ) -> None:
         """`advice` is that of the link, and `policy` the directory that the user named."""
         self._policy = policy
@@ -51,13 +51,13 @@ class Linking(Step):
                 raise Unsupported(f"its linker is {name}; ld.lld would allow it")
             self._options = Options(words[1:])
         except Unsupported as cause:
-            if not isinstance(cause, lto_options.NothingToDecide) and has_bitcode():
+            if not isinstance(cause, lto_options.NothingToDecide) and has_bitcode:
                 self._warn(str(cause))
             return
         self.active = True
         self._old_lld = version < _FIRST_LLD_WITH_WHOLE_FEATURES
-        self._with_default = not (self._old_lld and advice.uses_model)
-        self._late_stop = channel.late_stop(words)
+        self.with_default = not (self._old_lld and advice.uses_model)
+        self.llvm_options = channel.late_stop(words)
         self._pipeline = "" if self._options.thin else self._options.pipeline(type_tests=False)
         self._clang = os.path.join(os.path.dirname(os.path.realpath(words[0])), "clang")
         self._distribute = (
@@ -66,20 +66,16 @@ class Linking(Step):
             and self._options.jobs > 1
             and os.access(self._clang, os.X_OK)
         )
-        self._has_tried_pipeline = bool(self._pipeline)
-        self._has_thin_modules = False
-        # Where the distributor leaves word of its warnings and of lld's temporary files.
-        self._notes = ""
+        # Our pipeline is tried once at most, and never in a link that has ThinLTO modules.
+        self._may_try_pipeline = not self._pipeline
 
     def flags(self, channel_base: str, dump_folder: str) -> list[str]:
-        options = channel.options(channel_base, self._with_default) + ir_dump.options(dump_folder)
-        flags = channel.mllvm(options + self._late_stop)
+        flags = super().flags(channel_base, dump_folder)
         if self._pipeline:
             flags += [f"--lto-newpm-passes={self._pipeline}", "--thinlto-jobs=1"]
         elif self._distribute:
             arguments = [os.path.abspath(sys.argv[0]), "--distribute", self._policy]
-            self._notes = dump_folder
-            arguments += [str(self._options.jobs), self._notes, self._clang]
+            arguments += [str(self._options.jobs), dump_folder, self._clang]
             flags += [f"--thinlto-distributor={sys.executable}"]
             flags += [f"--thinlto-remote-compiler={self._clang}"]
             flags += [f"--thinlto-distributor-arg={a}" for a in arguments + self._options.cc1()]
@@ -89,7 +85,8 @@ class Linking(Step):
 
     def advisor(self, dumped: list[ir_dump.ModuleInfo], names: list[str]) -> channel.Advisor:
         thin = [module for module in dumped if module.name != ir_dump.MERGED]
-        self._has_thin_modules |= bool(thin)
+        if thin:
+            self._may_try_pipeline = False
         if thin and self._pipeline:
             self._pipeline = ""
             raise Retry
@@ -107,7 +104,7 @@ class Linking(Step):
         if not thin and module.has_type_tests and self._pipeline != self._options.pipeline(True):
             self._pipeline = self._options.pipeline(type_tests=True)
             raise Retry
-        if decider != MODEL and not self._with_default:
+        if decider != MODEL and not self.with_default:
             self._warn(f"lld 21 or newer is needed to leave {module.source} to the heuristic")
             raise self.leave()
         return self._advice.advisor(channel.true_names(names, self._old_lld), decider)
@@ -118,17 +115,15 @@ class Linking(Step):
         self._distribute = False
         return was_distributed
 
-    def after_success(self, dumped: list[ir_dump.ModuleInfo]) -> None:
-        self._has_thin_modules |= bool(self._notes) and os.path.exists(
-            self._notes + TEMPORARY_FILES
-        )
-        self._note_undecided(dumped)
-        if self._notes:
-            messages.pass_on(self._notes + WARNINGS)
+    def after_success(self, dump_folder: str) -> None:
+        if os.path.exists(dump_folder + TEMPORARY_FILES):
+            self._may_try_pipeline = False  # The distributor ran, so there are ThinLTO modules.
+        self._note_undecided(ir_dump.take(dump_folder))
+        messages.pass_on(dump_folder + WARNINGS)
 
-    def clean_up(self) -> None:
+    def clean_up(self, dump_folder: str) -> None:
         """lld removes these itself, unless a signal ends it."""
-        listed = files.read(*os.path.split(self._notes + TEMPORARY_FILES)) if self._notes else None
+        listed = files.read(*os.path.split(dump_folder + TEMPORARY_FILES))
         for path in filter(os.path.isfile, (listed or b"").split(b"\0")):
             os.unlink(path)
 
@@ -137,9 +132,9 @@ class Linking(Step):
         for module in dumped:
             if not module.level or decider_in_link(self._advice, module, self._output) == PLAIN:
                 continue
-            if not self._has_thin_modules and not self._has_tried_pipeline:
+            if self._may_try_pipeline:
                 # The command says -flto=thin, but its inputs are for full LTO.
-                self._has_tried_pipeline = True
+                self._may_try_pipeline = False
                 self._pipeline = self._options.pipeline(module.has_type_tests)
                 raise Retry
             self._warn("it mixes ThinLTO with full LTO", "the full-LTO part of ")
@@ -167,8 +162,7 @@ def _linker_words(words: list[str], command: DriverCommand) -> list[str]:
     """The linker and its arguments. Empty if the command is faulty. Raises `Unsupported`."""
     if command.is_linker:
         return [compiler.locate(command), *command.arguments]
-    position = len(command.wrappers) + 1 if "--" in command.arguments else len(words)
-    said = attempt.run([*words[:position], "-###", *words[position:]], capture_all=True)
+    said = attempt.run(command.with_flags(words, ["-###"]), capture_all=True)
     jobs = [line for line in os.fsdecode(said.printed).splitlines() if line.startswith(" ")]
     if said.status or not jobs:
         return []

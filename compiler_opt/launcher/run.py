@@ -47,12 +47,13 @@ def converse(words: list[str], command: DriverCommand, steps: list[Step]) -> tup
     name = files.digest(*(step.digest for step in steps)).hex()
     latest: list[tuple[Step, list[ir_dump.ModuleInfo]]] = []
     with ChannelFolder() as folder:
+        dump_folders = {step: f"{folder.for_clang}/{number}" for number, step in enumerate(steps)}
 
         def make_advisor(names: list[str]) -> channel.Advisor:
             # The step whose folder has a dump is the one that asks. A module with no new dump is
             # going through a second pipeline, as in a fat LTO object.
-            for number, step in enumerate(steps):
-                if dumped := ir_dump.take(f"{folder.path}/{number}"):
+            for step, dump_folder in dump_folders.items():
+                if dumped := ir_dump.take(dump_folder):
                     latest[:] = [(step, dumped)]
             if not latest:
                 raise _NoDump
@@ -60,22 +61,20 @@ def converse(words: list[str], command: DriverCommand, steps: list[Step]) -> tup
 
         flags = [
             flag
-            for number, step in enumerate(steps)
-            for flag in step.flags(f"{folder.for_clang}/{name}", f"{folder.for_clang}/{number}")
+            for step, dump_folder in dump_folders.items()
+            for flag in step.flags(f"{folder.for_clang}/{name}", dump_folder)
         ]
-        # Whatever follows "--" is a file.
-        position = len(command.wrappers) + 1 if "--" in command.arguments else len(words)
-        ours = [*words[:position], *flags, *words[position:]]
+        ours = command.with_flags(words, flags)
         # A driver that is ended halfway leaves its temporary objects. They go with the folder.
         environment = {"TMPDIR": folder.path} if command.links else {}
         try:
             result = folder.converse(ours, name, make_advisor, environment)
             if result.status == 0:
-                for number, step in enumerate(steps):
-                    step.after_success(ir_dump.take(f"{folder.path}/{number}"))
+                for step, dump_folder in dump_folders.items():
+                    step.after_success(dump_folder)
         finally:
-            for step in steps:
-                step.clean_up()
+            for step, dump_folder in dump_folders.items():
+                step.clean_up(dump_folder)
     return result, bool(latest)
 
 

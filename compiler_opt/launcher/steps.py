@@ -13,7 +13,8 @@ from compiler_opt.policy import files, link_policy
 def of(folder: str, words: list[str], command: DriverCommand) -> list[Step]:
     compiles = bool(command.code_sources)
     was_measured = files.read(folder, link_policy.FILE_NAME) is not None
-    if not compiles and not was_measured and not has_bitcode(command):
+    has_bitcode = command.links and _has_bitcode(command)
+    if not compiles and not was_measured and not has_bitcode:
         return []  # As in a build system's first checks, which should not need the policy.
     if compiles:
         caches.refuse_remote(command.wrappers)
@@ -25,7 +26,7 @@ def of(folder: str, words: list[str], command: DriverCommand) -> list[Step]:
     if not command.links and not back_end:
         return steps
     if not (inner := link_policy.folder_of(folder, advice.scope)):
-        if not was_measured and (back_end or has_bitcode(command)):
+        if not was_measured and (back_end or has_bitcode):
             messages.warn_once(
                 f"{folder} was never measured inside an LTO link, so it decides only before the "
                 "link. Run shrink on this build to change that."
@@ -36,10 +37,10 @@ def of(folder: str, words: list[str], command: DriverCommand) -> list[Step]:
         return [Compilation(in_link, command, back_end=True)] if compiles else []
     from compiler_opt.launcher.linking import Linking
 
-    return [*steps, Linking(folder, in_link, words, command, lambda: has_bitcode(command))]
+    return [*steps, Linking(folder, in_link, words, command, has_bitcode)]
 
 
-def has_bitcode(command: DriverCommand) -> bool:
+def _has_bitcode(command: DriverCommand) -> bool:
     """As far as a link command shows it."""
     return bool(command.lto or bitcode_inputs.find(bitcode_inputs.joined(command.arguments), "."))
 
