@@ -1,13 +1,16 @@
-"""Fixtures that many tests share: a small real corpus, a pool, a trace and a policy."""
+"""Fixtures that many tests share: a small real corpus, a builder, a trace and a policy."""
 
+import shutil
 import signal
 
 import hypothesis
 import pytest
 
+from compiler_opt.build.builder import Builder
 from compiler_opt.build.executor import Executor
 from compiler_opt.clang.toolchain import ToolPaths, discover
 from compiler_opt.corpus.corpus import load
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.testing import commands, policies, projects
 
@@ -30,9 +33,15 @@ def toolchain():
 
 
 @pytest.fixture(scope="session")
-def pool(toolchain):
-    with CancellationManager() as manager, Executor(manager, toolchain, 2, 60) as pool:
-        yield pool
+def executor(toolchain):
+    with CancellationManager() as manager, Executor(manager, toolchain, 2, 60) as executor:
+        yield executor
+
+
+@pytest.fixture(scope="session")
+def builder(executor):
+    with Builder(executor) as builder:
+        yield builder
 
 
 @pytest.fixture(scope="session")
@@ -54,6 +63,16 @@ def trace_file(corpus_dir, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def policy_dir(toolchain, tmp_path_factory):
-    """An exported policy that inlines what the heuristic does, and also a callee's only call."""
-    return policies.export_eager(tmp_path_factory.mktemp("policy") / "policy", toolchain.features)
+def policy_dir(tmp_path_factory):
+    """A policy that inlines what the heuristic does, and also a callee's only call."""
+    folder = tmp_path_factory.mktemp("policy") / "policy"
+    PolicyDirectory(folder).write(policies.eager())
+    return folder
+
+
+@pytest.fixture(scope="session")
+def exported_dir(policy_dir, tmp_path_factory):
+    """The same, with its TFLite model and SavedModel."""
+    folder = shutil.copytree(policy_dir, tmp_path_factory.mktemp("exported") / "policy")
+    commands.succeed("compiler-opt export", policy_path=folder)
+    return folder

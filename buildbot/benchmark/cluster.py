@@ -24,7 +24,7 @@ from compiler_opt.build.runner import FOR_CREDIT, Job
 from compiler_opt.cli.terminal import Terminal
 from compiler_opt.corpus import corpus
 from compiler_opt.errors import UserError
-from compiler_opt.policy.protocol import Heuristic
+from compiler_opt.policy.model import Heuristic
 from compiler_opt.policy.scope import Scope
 from compiler_opt.search.hill_climbing import Search
 from compiler_opt.testing.loopback import Loopback
@@ -180,7 +180,7 @@ def _costs(bench: Workbench, name: str, trials: int) -> dict[str, Any]:
     from compiler_opt.learn.checkpoint import Checkpoint
     from compiler_opt.learn.course import Course
     from compiler_opt.learn.schedule import Schedule
-    from compiler_opt.learn.settings import Settings
+    from compiler_opt.settings import Settings
 
     settings, rng, names = Settings(), np.random.default_rng(0), bench.toolchain.features
     us, quiet = psutil.Process(), Terminal("benchmark")

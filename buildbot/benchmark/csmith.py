@@ -22,10 +22,10 @@ from compiler_opt.corpus import corpus
 from compiler_opt.corpus.extract import extract
 from compiler_opt.corpus.user_build import read_build
 from compiler_opt.errors import UserError
-from compiler_opt.learn.settings import NetworkSettings
+from compiler_opt.settings import NetworkSettings
 from compiler_opt.policy import link_policy
 from compiler_opt.policy.network import Network
-from compiler_opt.policy.protocol import Heuristic, Policy
+from compiler_opt.policy.model import Heuristic, Policy
 from compiler_opt.process import atomic
 from compiler_opt.process.cancellation import ProcessFailed
 

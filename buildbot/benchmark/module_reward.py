@@ -16,9 +16,9 @@ from compiler_opt.clang.channel import Advisor
 from compiler_opt.cli import session
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
-from compiler_opt.learn.settings import NetworkSettings, PpoSettings, Settings
+from compiler_opt.settings import NetworkSettings, PpoSettings, Settings
 from compiler_opt.policy.network import Network
-from compiler_opt.policy.protocol import columns
+from compiler_opt.policy.model import columns
 from compiler_opt.process import atomic
 
 _MODULES_PER_ROUND = 100

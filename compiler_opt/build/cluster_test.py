@@ -24,7 +24,8 @@ from compiler_opt.build.runner import FOR_CREDIT, Job, Outcome
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.flag_edits import FlagEdits
 from compiler_opt.errors import UserError
-from compiler_opt.policy.protocol import Heuristic
+from compiler_opt.policy.model import Heuristic
+from compiler_opt.policy.policy import Rule
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.testing import commands, copies
 from compiler_opt.testing.loopback import Loopback
@@ -73,7 +74,7 @@ def scratch(cluster):
 
 
 def jobs(corpus, policy=None):
-    return [Job(module, policy or Heuristic(), record=FOR_CREDIT) for module in corpus.modules]
+    return [Job(module, Rule(policy or Heuristic()), FOR_CREDIT) for module in corpus.modules]
 
 
 def compiled(pool, work):
@@ -81,12 +82,13 @@ def compiled(pool, work):
 
 
 def test_results_are_the_local_ones_and_nothing_travels_twice(
-    shared, manager, toolchain, pool, corpus_dir, tmp_path
+    shared, manager, toolchain, executor, corpus_dir, tmp_path
 ):
     corpus = load(shutil.copytree(corpus_dir, tmp_path / "corpus"))
     table = dict.fromkeys(range(10**6, 10**6 + 20_000), True)
-    work = [dataclasses.replace(job, overrides=table) for job in jobs(corpus, eager())]
-    local = compiled(pool, work)
+    rule = Rule(eager(), table)
+    work = [dataclasses.replace(job, rule=rule) for job in jobs(corpus)]
+    local = compiled(executor, work)
     with ClusterExecutor(manager, toolchain, shared.address, 60) as remote:
         assert remote.workers == 2
         for job in work:

@@ -1,15 +1,12 @@
 """Runs compiles on all cores. `cluster` has the same for other machines."""
 
 import collections
-import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
 import numpy as np
 
-from compiler_opt.build.credit_workers import CreditWorkers
-from compiler_opt.build.linker import Linker
 from compiler_opt.build.progress import Progress
 from compiler_opt.build.runner import (
     CompilationRunner,
@@ -19,7 +16,7 @@ from compiler_opt.build.runner import (
     Job,
     Outcome,
 )
-from compiler_opt.build.sampling import BITCODE_BYTES_PER_SECOND
+from compiler_opt.build.time_plan import estimated_seconds
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.process.cancellation import CancellationManager
@@ -31,7 +28,7 @@ P = TypeVar("P", bound="Executor")
 _JOBS_PER_WORKER = 64
 
 
-class Executor(Linker):
+class Executor:
     """Compiles in worker processes. A context manager."""
 
     def __init__(
@@ -42,7 +39,8 @@ class Executor(Linker):
         timeout: float,
         debugging: Debugging | None = None,
     ) -> None:
-        super().__init__(manager, toolchain)
+        self.manager = manager
+        self.toolchain = toolchain
         # How many compiles run at once. On a cluster this changes, but never to zero.
         self.workers = workers
         # Compiles that have ended.
@@ -51,14 +49,12 @@ class Executor(Linker):
         make_room_for_clang()
         self._debugging = debugging or Debugging()
         self._pool = ProcessPool(manager.scratch, workers, timeout)
-        self.analysts = CreditWorkers(manager.scratch, toolchain)
 
     def __enter__(self: P) -> P:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with contextlib.closing(self.analysts):
-            self._pool.close()
+        self._pool.close()
 
     def submit(self, jobs: Sequence[Job]) -> list[Future[Compiled]]:
         """The futures are in the order of `jobs`. Calls are served in turn, each longest first."""
@@ -69,14 +65,7 @@ class Executor(Linker):
         return [futures[index] for index in range(len(jobs))]
 
     def expected_seconds(self, module: Module) -> float:
-        return self._latest_seconds.get(
-            module.name, module.bitcode_bytes / BITCODE_BYTES_PER_SECOND
-        )
-
-    def wall_seconds(self, compile_seconds: Iterable[float]) -> float:
-        """How long those compiles last together. No number of workers speeds up an amalgamation."""
-        each = list(compile_seconds)
-        return max(sum(each) / self.workers, *each)
+        return self._latest_seconds.get(module.name, estimated_seconds([module]))
 
     def _start(self, jobs: Sequence[Job]) -> list[Future[Compiled]]:
         return [submit_compile(self._pool, self.toolchain, job, self._debugging) for job in jobs]

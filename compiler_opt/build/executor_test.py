@@ -20,7 +20,3 @@ def test_killed_workers_are_replaced_and_leave_nothing_behind(corpus_dir, tmp_pa
     assert finished.stderr.count("killed by signal 9. Its job runs again") == 3
     assert (tmp_path / "killer.log").read_text() == "\n" * 4
     eventually(lambda: not mentioning(launcher) and not list(scratch.iterdir()))
-
-
-def test_a_build_lasts_at_least_as_long_as_its_slowest_compile(pool):
-    assert pool.wall_seconds([1, 1, 1, 1]) == 2 and pool.wall_seconds([9, 1]) == 9

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from compiler_opt.build.build import Build
-from compiler_opt.build.linker import Linker
+from compiler_opt.build.linker import Linker, objects_of
 from compiler_opt.clang import targets
 from compiler_opt.corpus.corpus import Program
 from compiler_opt.errors import UserError
-from compiler_opt.link import checks, link
+from compiler_opt.link import checks
 from compiler_opt.link.checks import Inspection, Violation
 
 _COMMAND_SAMPLES = 20
@@ -80,10 +80,8 @@ class Guard:
         return frozenset().union(*(each.functions for each in found)) if found else None
 
     def _inspect(self, build: Build, program: Program, bare_metal: bool | None) -> Inspection:
-        made = {each.module.name: each.object for each in build.compiles}
-        objects = {each.name: made[each.name] for each in program.modules if each.name in made}
-        tools = (self._linker.manager, self._linker.toolchain)
-        with link.images(*tools, objects, program.links) as images:
+        objects = objects_of(program, {each.module.name: each.object for each in build.compiles})
+        with self._linker.images(program, objects) as images:
             # The real link's objects were bitcode, so there are none to compare with.
             compared = {} if program.name in self._real else objects
             return inspect(self._linker, program, images, compared, bare_metal=bare_metal)

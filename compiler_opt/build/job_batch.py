@@ -33,7 +33,7 @@ _COMMANDS_KEPT = 8192
 
 def _large_parts(job: Job) -> Iterable[object]:
     """What many jobs have in common, and a worker therefore gets only once."""
-    return job.policy, job.overrides
+    return (job.rule.model, job.rule.sites) if job.rule else ()
 
 
 class _File(NamedTuple):

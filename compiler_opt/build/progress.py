@@ -1,28 +1,8 @@
-"""What a long job needs from whoever runs it: a time budget, and someone to tell."""
+"""Whom a long job tells how it is going."""
 
-import math
-import time
 from typing import Protocol
 
 from compiler_opt.build.runner import Compiled
-
-
-class Budget:
-    """Wall time, counted from now or from an earlier reading of `time.monotonic`."""
-
-    def __init__(
-        self, seconds: float = math.inf, start: float | None = None, is_default: bool = False
-    ) -> None:
-        self.seconds = seconds
-        # Whether the user named no time, so that a large build may get more.
-        self.is_default = is_default
-        self._start = time.monotonic() if start is None else start
-
-    def elapsed(self) -> float:
-        return time.monotonic() - self._start
-
-    def remaining(self) -> float:
-        return self.seconds - self.elapsed()
 
 
 class Progress(Protocol):

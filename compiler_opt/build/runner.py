@@ -4,11 +4,9 @@ import contextlib
 import dataclasses
 import enum
 import math
-import pickle
 import shlex
 import sys
 import tempfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,9 +19,8 @@ from compiler_opt.corpus import limits
 from compiler_opt.corpus.corpus import Module, own_level
 from compiler_opt.errors import UserError
 from compiler_opt.link.image import symbol_id
-from compiler_opt.policy import sites
-from compiler_opt.policy.protocol import Heuristic, Policy
-from compiler_opt.policy.scope import Scope
+from compiler_opt.policy.model import Heuristic
+from compiler_opt.policy.policy import Policy, Rule
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed, TimedOut
 
 
@@ -36,7 +33,7 @@ class Outcome(enum.Enum):
 
 
 class Record(enum.Flag):
-    """What to keep of the dialogue, beyond the answers. Each costs a little compile time."""
+    """What to keep of clang's questions, beyond the answers. Each costs a little compile time."""
 
     NOTHING = 0
     FEATURES = enum.auto()
@@ -47,23 +44,33 @@ class Record(enum.Flag):
 FOR_CREDIT = Record.FEATURES | Record.SYMBOLS
 
 
+def rule_for(policy: Policy, module: Module) -> Rule | None:
+    """None if plain clang is to compile the module."""
+    if policy.is_uniform:
+        return policy.rules[policy.default]  # This spares reading the module's files.
+    return policy.rules.get(policy.decider(module.source, module.name))
+
+
 @dataclasses.dataclass(frozen=True)
 class Job:
     module: Module
     # None compiles without the channel, exactly as the user's build does.
-    policy: Policy | None
-    overrides: sites.Overrides = dataclasses.field(default_factory=dict)
+    rule: Rule | None = None
     record: Record = Record.NOTHING
     # Seconds; the manager's timeout holds too.
     timeout: float = math.inf
     # The compile fails if clang asks more often than this.
     max_decisions: float = math.inf
-    # For a result that only passes through this process: see `Compiled.unsealed`.
-    sealed: bool = False
-    # If given, plain clang compiles a module that turns out to be outside it.
-    scope: Scope | None = None
-    # Why there is no policy, if there would be one otherwise.
+    # Why there is no rule, if there would be one otherwise.
     left_alone: str = ""
+
+    @classmethod
+    def under(cls, policy: Policy, module: Module, record: Record = Record.NOTHING) -> "Job":
+        if rule := rule_for(policy, module):
+            return cls(module, rule, record)
+        is_excluded = policy.scope and policy.scope.excludes(module.source)
+        reason = "it matches --exclude_files" if is_excluded else "the policy lists it so"
+        return cls(module, left_alone=reason)
 
 
 def _empty(dtype: type) -> np.ndarray:
@@ -76,8 +83,8 @@ class Decisions:
 
     features: np.ndarray
     inlined: np.ndarray = dataclasses.field(default_factory=lambda: _empty(bool))
-    # Whether an override changed the policy's answer.
-    overridden: np.ndarray = dataclasses.field(default_factory=lambda: _empty(bool))
+    # What the model, or the heuristic, said before the exceptions.
+    by_model: np.ndarray = dataclasses.field(default_factory=lambda: _empty(bool))
     defaults: np.ndarray = dataclasses.field(default_factory=lambda: _empty(bool))
     callers: np.ndarray = dataclasses.field(default_factory=lambda: _empty(np.int64))
     callees: np.ndarray = dataclasses.field(default_factory=lambda: _empty(np.int64))
@@ -95,8 +102,6 @@ class Compiled:
     seconds: float = 0
     # For a failure: clang's message and a command that reproduces it.
     problem: str = ""
-    # The decisions and the object of a sealed job, compressed.
-    seal: bytes = dataclasses.field(default=b"", repr=False)
     # Why plain clang compiled it, if the outcome is LEFT_ALONE.
     left_alone: str = ""
     # The triple and the -O level, if the job had a scope and the module is inside it.
@@ -106,12 +111,6 @@ class Compiled:
     @property
     def ok(self) -> bool:
         return self.outcome in (Outcome.COMPILED, Outcome.NO_DECISIONS, Outcome.LEFT_ALONE)
-
-    def unsealed(self) -> "Compiled":
-        if not self.seal:
-            return self
-        decisions, content = pickle.loads(zlib.decompress(self.seal))
-        return dataclasses.replace(self, decisions=decisions, object=content, seal=b"")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,14 +138,14 @@ class CompilationRunner:
             arguments = job.module.arguments()
         except (UserError, OSError) as error:
             return Compiled(job.module, Outcome.FAILED, self._no_decisions, problem=str(error))
-        level, scope = own_level(arguments), job.scope if job.policy else None
+        level, scope = own_level(arguments), job.rule.scope if job.rule else None
         if scope and level and level != "-O0" and (other := scope.other_level(level)):
             return self._leave_alone(job, other)
-        cold_only = channel.cold_callers_only(arguments) if job.policy else []
+        cold_only = channel.cold_callers_only(arguments) if job.rule else []
         command += [*arguments, *channel.mllvm(cold_only)]
         if self._debugging.print_commands:
             print(shlex.join(map(str, command)), file=sys.stderr)
-        dialogue = inliner_modes.DecisionLog()
+        log = inliner_modes.DecisionLog()
         dumped: list[ir_dump.ModuleInfo] = []
 
         def objection() -> str:
@@ -160,36 +159,33 @@ class CompilationRunner:
                 more = channel.mllvm(ir_dump.options(str(folder / "dump"))) if scope else []
                 try:
                     output: list[str | Path] = ["-o", folder / "module.o"]
-                    decisions = self._run(job, [*command, *more, *output], folder, dialogue)
+                    decisions = self._run(job, [*command, *more, *output], folder, log)
                 finally:
                     dumped = ir_dump.take(str(folder / "dump"))
                 content = (folder / "module.o").read_bytes()
         except (ProcessFailed, FileNotFoundError) as failure:
-            is_heuristic = isinstance(job.policy, Heuristic) and not job.overrides
+            is_heuristic = job.rule and isinstance(job.rule.model, Heuristic) and not job.rule.sites
             if reason := objection():
                 return self._leave_alone(job, reason)
             if is_heuristic and scope and "[-Werror" in str(failure):
                 # Bitcode lacks the pragma that turns this warning off in the source.
                 return self._leave_alone(job, "its warnings cannot be told from a policy's")
             outcome = Outcome.TIMED_OUT if isinstance(failure, TimedOut) else Outcome.FAILED
-            problem = f"{failure}\nTo reproduce: {_reproducer(command, dialogue.answers)}"
+            problem = f"{failure}\nTo reproduce: {_reproducer(command, log.answers)}"
             seconds = self.manager.clock() - started
             return Compiled(job.module, outcome, self._no_decisions, b"", seconds, problem)
         if reason := objection():
             return self._leave_alone(job, reason)
-        outcome = Outcome.COMPILED if decisions or not job.policy else Outcome.NO_DECISIONS
+        outcome = Outcome.COMPILED if decisions or not job.rule else Outcome.NO_DECISIONS
         outcome = Outcome.LEFT_ALONE if job.left_alone else outcome
         seconds = self.manager.clock() - started
-        if job.sealed:
-            seal = zlib.compress(pickle.dumps((decisions, content)), 1)
-            return Compiled(job.module, outcome, self._no_decisions, b"", seconds, seal=seal)
         found = {"target": dumped[0].target, "level": level or dumped[0].level} if dumped else {}
         return Compiled(
-            job.module, outcome, decisions, content, seconds, "", b"", job.left_alone, **found
+            job.module, outcome, decisions, content, seconds, "", job.left_alone, **found
         )
 
     def _leave_alone(self, job: Job, reason: str) -> Compiled:
-        return self.compile(Job(job.module, None, timeout=job.timeout, left_alone=reason))
+        return self.compile(Job(job.module, timeout=job.timeout, left_alone=reason))
 
     def _work_folder(self) -> contextlib.AbstractContextManager[Path]:
         if not (parent := self._debugging.keep_in):
@@ -198,31 +194,31 @@ class CompilationRunner:
         return contextlib.nullcontext(Path(tempfile.mkdtemp(dir=parent.absolute())))
 
     def _run(
-        self, job: Job, command: list[str | Path], folder: Path, dialogue: inliner_modes.DecisionLog
+        self, job: Job, command: list[str | Path], folder: Path, log: inliner_modes.DecisionLog
     ) -> Decisions:
-        if job.policy is None:
-            self.manager.run([*command, "-w"], min(job.timeout, self.manager.timeout))
+        timeout = min(job.timeout, self.manager.timeout)
+        if job.rule is None:
+            self.manager.run([*command, "-w"], timeout)
             return self._no_decisions
         remark_file = folder / "remarks.yaml"
         if Record.SYMBOLS in job.record:
             command += remarks.flags(remark_file, cc1="-cc1" in command)
         wanted = (Record.FEATURES in job.record, Record.DEFAULTS in job.record)
-        timeout = min(job.timeout, self.manager.timeout)
         request = inliner_modes.Request(
-            command, folder, timeout, job.max_decisions, job.policy, job.overrides, *wanted
+            command, folder, timeout, job.max_decisions, job.rule, *wanted
         )
-        inliner_modes.run(self.manager, self.toolchain, request, dialogue)
-        if not dialogue.answers:
+        inliner_modes.run(self.manager, self.toolchain, request, log)
+        if not log.answers:
             return self._no_decisions
 
-        inlined = np.array(dialogue.answers)
-        recorded = {"inlined": inlined, "overridden": inlined != (dialogue.own_answers or inlined)}
+        inlined = np.array(log.answers)
+        recorded = {"inlined": inlined, "by_model": np.array(log.by_model or inlined)}
         if request.want_features:
-            recorded["features"] = dialogue.features.astype(np.int32)
+            recorded["features"] = log.features.astype(np.int32)
         if request.want_defaults:
-            recorded["defaults"] = dialogue.defaults != 0
+            recorded["defaults"] = log.defaults != 0
         if Record.SYMBOLS in job.record:
-            recorded["callers"], recorded["callees"] = _symbols(remark_file, dialogue.observations)
+            recorded["callers"], recorded["callees"] = _symbols(remark_file, log.observations)
         return dataclasses.replace(self._no_decisions, **recorded)
 
 

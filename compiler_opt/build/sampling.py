@@ -4,8 +4,9 @@ import collections
 import dataclasses
 import math
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
+from compiler_opt.build.time_plan import estimated_seconds
 from compiler_opt.corpus.corpus import Corpus, Module, Program
 
 # A build is held in memory, and each program has its own link, labels and call sites.
@@ -13,19 +14,11 @@ MAX_BITCODE_BYTES = 150e6
 MAX_MODULES = 10_000
 MAX_PROGRAMS = 100
 
-# What a core compiles per second, until compiles have been measured.
-BITCODE_BYTES_PER_SECOND = 0.5e6
-_SECONDS_PER_MODULE = 0.02
 # Of the time for a build, each program's link needs this much set aside.
 _SECONDS_PER_PROGRAM = 0.25
 
 
-def estimated_seconds(modules: Sequence[Module]) -> float:
-    """Roughly what compiling them takes on one core."""
-    return sum(_SECONDS_PER_MODULE + m.bitcode_bytes / BITCODE_BYTES_PER_SECOND for m in modules)
-
-
-def _turn(item: Module | Program) -> int:
+def _shuffled(item: Module | Program) -> int:
     return zlib.crc32(item.name.encode(errors="replace"))
 
 
@@ -44,12 +37,12 @@ class Sampler:
     ) -> None:
         """`core_seconds` is for a build of the sample, and `module_seconds` for any one module."""
         count = int(min(MAX_PROGRAMS, max(1, core_seconds / _SECONDS_PER_PROGRAM)))
-        programs = sorted(corpus.programs, key=_turn)[:count]
+        programs = sorted(corpus.programs, key=_shuffled)[:count]
         modules = [module for program in programs for module in program.modules]
-        self._waiting = collections.deque(sorted(modules, key=_turn))
+        self._waiting = collections.deque(sorted(modules, key=_shuffled))
         self._smallest = min(modules, key=lambda module: module.bitcode_bytes)
         self._core_seconds = core_seconds
-        self._module_seconds = module_seconds
+        self.module_seconds = module_seconds
         self._bytes_left = max_bytes
         self._taken = 0
         # Estimates for the modules that are compiling, and for those that have compiled.
@@ -67,7 +60,7 @@ class Sampler:
             if (
                 self._measured + pace * (self._running + estimate) <= self._core_seconds
                 and self._wasted <= self._core_seconds
-                and pace * estimate <= self._module_seconds
+                and pace * estimate <= self.module_seconds
                 and module.bitcode_bytes <= self._bytes_left
             ):
                 taken.append(module)
@@ -91,10 +84,7 @@ class Sampler:
 
 def part(corpus: Corpus, names: Collection[str]) -> Corpus:
     """The corpus with only the modules of those names."""
-    programs = []
-    for program in corpus.programs:
-        if modules := tuple(module for module in program.modules if module.name in names):
-            # A real link needs all its modules.
-            whole = len(modules) == len(program.modules)
-            programs.append(program if whole else Program(program.name, modules))
-    return dataclasses.replace(corpus, programs=tuple(programs))
+    parts = (program.part(names) for program in corpus.programs)
+    programs = tuple(program for program in parts if program.modules)
+    left_out = corpus.left_out + len(corpus.modules) - len(names)
+    return dataclasses.replace(corpus, programs=programs, left_out=left_out)

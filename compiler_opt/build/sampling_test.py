@@ -59,3 +59,10 @@ def test_failures_cannot_use_up_the_budget():
 )
 def test_memory_bounds_the_sample_without_a_time_limit(size, programs, count):
     assert len(Sampler(corpus_of([size] * 30_000, programs), float("inf")).take()) == count
+
+
+def test_a_part_knows_how_much_it_lacks():
+    whole = corpus_of([1000] * 6, programs=2)
+    assert sampling.part(whole, {module.name for module in whole.modules}) == whole
+    sample = sampling.part(sampling.part(whole, {"m0", "m1", "m2"}), {"m0"})
+    assert ([len(each.modules) for each in sample.programs], sample.left_out) == ([1], 5)

@@ -16,12 +16,12 @@ from typing import Any
 from gin import config_parser
 
 import compiler_opt
+from compiler_opt import settings
 from compiler_opt.clang.toolchain import ToolPaths
 from compiler_opt.cli import upstream_gin
 from compiler_opt.cli.upstream_gin import Reference
 from compiler_opt.corpus.flag_edits import FlagEdits
 from compiler_opt.errors import UserError
-from compiler_opt.learn import settings
 
 _SECTIONS = {
     section.__name__: section
@@ -33,6 +33,7 @@ _SECTIONS = {
         settings.PpoSettings,
         settings.TrainingSettings,
         settings.EvolutionSettings,
+        settings.SearchSettings,
     )
 }
 _TOOL_MACROS = {"clang_path": "clang", "llvm_size_path": "llvm_size", "launcher_path": "launcher"}
@@ -42,7 +43,7 @@ _TOOL_MACROS = {"clang_path": "clang", "llvm_size_path": "llvm_size", "launcher_
 class Configuration:
     tools: ToolPaths
     edits: FlagEdits
-    learning: settings.Settings
+    settings: settings.Settings
     # What the user should know about bindings that change nothing here.
     notes: list[str]
 
@@ -108,8 +109,8 @@ def read(files: Sequence[str], bindings: Sequence[str], command: str) -> Configu
     notes += [
         f"nothing reads the gin macro {m}" for m in macros.keys() - used if macros[m] is not None
     ]
-    tools, edits, *learning = (section(**values[name]) for name, section in _SECTIONS.items())
-    return Configuration(tools, edits, settings.Settings(*learning), notes)
+    tools, edits, *others = (section(**values[name]) for name, section in _SECTIONS.items())
+    return Configuration(tools, edits, settings.Settings(*others), notes)
 
 
 def _read_file(name: str, parents: tuple[Path, ...]) -> Iterator[tuple[str, str, Any]]:

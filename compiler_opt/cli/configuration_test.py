@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from compiler_opt import settings
 from compiler_opt.cli import configuration
 from compiler_opt.errors import UserError
-from compiler_opt.learn import settings
 
 SHIPPED = "compiler_opt/rl/inlining/gin_configs"
 
@@ -128,8 +128,8 @@ def test_upstreams_cloning_file_takes_effect():
     chosen = configuration.read(users_copy(CLONING), ["clang_path='/x/clang'"], "train_bc")
     assert chosen.tools.clang == "/x/clang"
     assert chosen.edits.delete == ("-split-dwarf-file", "-split-dwarf-output")
-    assert chosen.learning.cloning == settings.CloningSettings(100_000, 64, 1, 0.001, 0.0003125)
-    assert (chosen.learning.network.layers, chosen.learning.network.dropout) == (
+    assert chosen.settings.cloning == settings.CloningSettings(100_000, 64, 1, 0.001, 0.0003125)
+    assert (chosen.settings.network.layers, chosen.settings.network.dropout) == (
         (40, 40, 20),
         (0.2,) * 3,
     )
@@ -143,7 +143,7 @@ def test_upstreams_ppo_file_takes_effect(corpus_dir):
         users_copy(PPO),
         ["train_eval.num_policy_iterations=1", "train_eval.num_modules=6"],
     )
-    learning = configuration.read(files, [], "train_locally").learning
+    learning = configuration.read(files, [], "train_locally").settings
     assert (learning.ppo.steps, learning.ppo.learning_rate, learning.ppo.kl_cutoff_factor) == (
         300,
         3e-5,
@@ -168,14 +168,14 @@ def test_a_copied_file_may_include_our_common_gin(bindings, command):
     files = users_copy(bindings)
     theirs = configuration.read(files, [], command)
     Path(SHIPPED, "common.gin").unlink()
-    assert configuration.read(files, [], command).learning == theirs.learning
+    assert configuration.read(files, [], command).settings == theirs.settings
 
 
 def test_upstreams_evolution_files_take_effect():
     chosen = configuration.read(users_copy(EVOLUTION), [], "es_trainer")
     assert chosen.edits.delete == ("-fprofile-sample-use",)
-    assert chosen.learning.network == settings.NetworkSettings((64,) * 4, None)
-    assert chosen.learning.evolution == settings.EvolutionSettings(
+    assert chosen.settings.network == settings.NetworkSettings((64,) * 4, None)
+    assert chosen.settings.evolution == settings.EvolutionSettings(
         10_000, 100, 1, step_size=0.5, optimizer="momentum", momentum=0.9
     )
 
@@ -196,13 +196,13 @@ def test_the_shipped_files_are_found_anywhere_and_hold_the_defaults(path):
 
 def test_the_last_binding_wins_under_either_name():
     ours, theirs = "PpoSettings.steps=1", "train_eval.num_iterations=2"
-    assert configuration.read([], [ours, theirs], "train_locally").learning.ppo.steps == 2
-    assert configuration.read([], [theirs, ours], "train_locally").learning.ppo.steps == 1
+    assert configuration.read([], [ours, theirs], "train_locally").settings.ppo.steps == 2
+    assert configuration.read([], [theirs, ours], "train_locally").settings.ppo.steps == 1
 
 
 def test_a_file_saved_on_windows_reads_the_same():
     Path("a.gin").write_bytes(b"\xef\xbb\xbf# rounds\r\n\r\nTrainingSettings.rounds = 7\r\n")
-    assert configuration.read(["a.gin"], [], "any").learning.training.rounds == 7
+    assert configuration.read(["a.gin"], [], "any").settings.training.rounds == 7
 
 
 @pytest.mark.parametrize(

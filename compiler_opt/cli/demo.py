@@ -9,9 +9,9 @@ from pathlib import Path
 from absl import flags
 
 from compiler_opt import ownership
-from compiler_opt.build.progress import Budget
+from compiler_opt.build.time_plan import Budget
 from compiler_opt.clang import toolchain
-from compiler_opt.cli import hands_off, session, shrink
+from compiler_opt.cli import common_flags, restriction_flags, shrink
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.evaluate import change
 from compiler_opt.cli.terminal import Terminal
@@ -19,9 +19,9 @@ from compiler_opt.corpus.sample_project import COMPILE_FLAGS, LINK_FLAGS, NINJA
 from compiler_opt.errors import UserError
 from compiler_opt.link import sizes
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed
-from compiler_opt.report import outputs as reporting
 from compiler_opt.report.build_lines import cmake_options
-from compiler_opt.tune import outputs as tuning
+from compiler_opt.shrink import check_replaceable
+from compiler_opt.tune.output import TuningOutput
 
 _SHRINK_SECONDS = 150
 _BUILD_FILE = """\
@@ -36,9 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     command.path(
         "output_dir", "Receives the sources, builds and report.", default="compiler-opt-demo"
     )
-    hands_off.define(command)
-    session.define_compiling(command)
-    session.define_budget(command, default=f"{_SHRINK_SECONDS}s, for the shrink step")
+    restriction_flags.define(command)
+    common_flags.define_compiling(command)
+    common_flags.define_budget(command, default=f"{_SHRINK_SECONDS}s, for the shrink step")
     command.run(_run, arguments)
 
 
@@ -49,9 +49,9 @@ def _run(options: flags.FlagValues) -> None:
     ownership.check_folder(source, _is_ninja_package)
     for build in (plain, shrunk):
         ownership.check_folder(build, lambda folder: _is_build_of(source, folder))
-    tuning.check_replaceable(result, trains=True)
-    reporting.check_replaceable(result)
-    chosen = session.configure(options, Terminal("demo"))
+    check_replaceable(TuningOutput(result))
+    restriction_flags.read(options)  # A faulty flag fails before the first build.
+    chosen = common_flags.configure(options, Terminal("demo"))
     with CancellationManager() as manager:
         tools = toolchain.discover(manager, chosen.tools)
         print(
@@ -62,11 +62,10 @@ def _run(options: flags.FlagValues) -> None:
         NINJA.build(manager, plain, options.num_workers)
 
         print("2. Running compiler-opt shrink on that build", flush=True)
-        request = shrink.Request(plain, result)
-        shrink.run(request, options, Budget(options.time_budget or _SHRINK_SECONDS))
+        shrink.run(options, plain, result, Budget(options.time_budget or _SHRINK_SECONDS))
 
         print("3. Building again, through compiler-opt-cc", flush=True)
-        through = cmake_options(request.output / "saved_policy")
+        through = cmake_options(Path(TuningOutput(result).policy))
         NINJA.configure(manager, source, shrunk, tools.clang, through)
         manager.run(["ninja", "-C", shrunk, "-t", "clean"])
         NINJA.build(manager, shrunk, options.num_workers)
@@ -74,7 +73,7 @@ def _run(options: flags.FlagValues) -> None:
         print("4. Running the smaller program:", _try(manager, shrunk / "ninja"))
         before, after = sizes.measure(manager, tools, [plain / "ninja", shrunk / "ninja"])
     print(f"\nninja (text + data): {change(before.total, after.total)}")
-    print(f"Report: {request.output / 'report.html'}")
+    print(f"Report: {result / 'report.html'}")
 
 
 def _is_ninja_package(folder: Path) -> bool:

@@ -2,27 +2,31 @@
 
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from absl import flags
 
-from compiler_opt.build.deployed import Deployed
+from compiler_opt import extras
+from compiler_opt.build.compile_options import find_clang
 from compiler_opt.clang import toolchain, tools
-from compiler_opt.cli import session
+from compiler_opt.cli import common_flags
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
 from compiler_opt.corpus import corpus
 from compiler_opt.errors import UserError
-from compiler_opt.policy.exceptions import Exceptions
+from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.policy.model import columns
 from compiler_opt.process.cancellation import CancellationManager
+
+_LOADS = "loads"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     command = Command("compiler-opt doctor", __doc__)
     command.path("data_path", "Also check that clang can read this corpus.")
     command.path("policy_path", "Also check in which modes this policy will load.")
-    session.define_clang(command)
+    common_flags.define_clang(command)
     command.run(_run, arguments)
 
 
@@ -32,11 +36,11 @@ def _row(label: str, text: object) -> None:
 
 def _run(options: flags.FlagValues) -> None:
     terminal = Terminal("doctor")
-    chosen = session.configure(options, terminal)
+    chosen = common_flags.configure(options, terminal)
     with CancellationManager() as manager:
         if options.data_path:
             data = corpus.load(options.data_path)
-            found = session.check_clang(manager, chosen.tools, data, terminal)
+            found = find_clang(manager, chosen.tools, data, terminal)
         else:
             found = toolchain.discover(manager, chosen.tools)
         release = toolchain.accepts(manager, found.clang, ["-mllvm", "-enable-ml-inliner=release"])
@@ -56,30 +60,41 @@ def _run(options: flags.FlagValues) -> None:
     if not plain or Path(plain).resolve() != found.clang.resolve():
         folder = shlex.quote(str(found.clang.resolve().parent))
         _row("clang, clang++", f"to get this one by those names: export PATH={folder}:$PATH")
+    for extra in ("train", "cluster"):
+        _row(f"{extra} extra", "installed" if extras.has(extra) else "not installed (optional)")
     if not shutil.which("compiler-opt-cc"):
         _row("compiler-opt-cc", "not on PATH; activate the Python environment before you build")
     if options.data_path:
         print(f"corpus {data.path}: {len(data.modules):,} modules, which this clang can read")
     if options.policy_path:
         print(f"policy {options.policy_path}")
-        verdicts = dict(_policy_problems(options.policy_path, found.features))
-        for mode, problem in verdicts.items():
-            _row(mode, f"will not load: {problem}" if problem else "loads")
-        if all(verdicts.values()):
-            raise UserError(f"{options.policy_path} loads in no mode")
-        if not verdicts["channel"] and Exceptions.read(options.policy_path) != Exceptions():
-            print("  The exceptions from tune apply only through compiler-opt-cc.")
+        _print_modes(PolicyDirectory(options.policy_path), found.features)
 
 
-def _policy_problems(folder: Path, features: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each mode, and why the policy does not load in it."""
+def _print_modes(folder: PolicyDirectory, features: Sequence[str]) -> None:
+    verdicts = {"channel": _verdict(lambda: folder.load(features))}
+    if folder.has_network and not folder.has_tflite:
+        others = [f"needs compiler-opt export --policy_path={shlex.quote(str(folder))}"] * 2
+    elif not extras.has("train"):
+        others = ["not checked, since that needs the train extra"] * 2
+    else:
+        from compiler_opt.export import saved_model
+
+        problems = "; ".join(saved_model.contract_violations(Path(folder), features))
+        development = _verdict(lambda: columns(folder.tflite().inputs, features))
+        others = [development, f"will not load: {problems}" if problems else _LOADS]
+    verdicts |= zip(("development mode", "release mode"), others, strict=True)
+    for mode, verdict in verdicts.items():
+        _row(mode, verdict)
+    if _LOADS not in verdicts.values():
+        raise UserError(f"{folder} loads in no mode")
+    if verdicts["channel"] == _LOADS and folder.is_tuned:
+        print("  The exceptions from tune apply only through compiler-opt-cc.")
+
+
+def _verdict(load: Callable[[], object]) -> str:
     try:
-        Deployed.load(folder, features)
-        problem = ""
+        load()
     except UserError as error:
-        problem = str(error)
-    yield "channel", problem
-    yield "development mode", problem
-    from compiler_opt.export import saved_model
-
-    yield "release mode", "; ".join(saved_model.contract_violations(folder, features))
+        return f"will not load: {error}"
+    return _LOADS

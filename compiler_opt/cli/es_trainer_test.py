@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from compiler_opt.policy import directory
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.testing import commands
 from compiler_opt.testing.processes import eventually
 
@@ -23,7 +23,7 @@ def test_upstreams_command_is_killed_and_resumes(corpus_dir, policy_dir, tmp_pat
     with subprocess.Popen(command, cwd=CHECKOUT, stderr=subprocess.DEVNULL) as trainer:
         eventually((tmp_path / "checkpoint.npz").exists)
         trainer.send_signal(signal.SIGKILL)
-    directory.load(tmp_path / "saved_policy")
+    PolicyDirectory(tmp_path / "saved_policy").tflite()
 
     command += ["--gin_bindings=BlackboxLearnerConfig.total_steps=3"]
     again = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, timeout=300)

@@ -6,10 +6,11 @@ from typing import Any
 
 from absl import flags
 
-from compiler_opt.build.deployed import Deployed
-from compiler_opt.cli import session
+from compiler_opt.build.compile_options import open_corpus
+from compiler_opt.cli import common_flags
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.process import atomic
 from compiler_opt.report import memory
 from compiler_opt.report.evaluate import Background, evaluate
@@ -23,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     command.path("data_path", "The corpus.", required=True)
     command.path("policy_path", "The policy directory.", required=True)
     command.path("output_dir", "Receives report.json, report.html and objects/.", required=True)
-    session.define_compiling(command)
+    common_flags.define_compiling(command)
     command.run(_run, arguments)
 
 
@@ -69,11 +70,12 @@ def print_left_alone(reasons: Mapping[str, str]) -> None:
 
 def _run(options: flags.FlagValues) -> None:
     with Terminal("evaluate") as terminal:
-        chosen = session.configure(options, terminal)
-        with session.compiling(options, chosen, options.data_path, terminal) as (pool, corpus):
-            policy = Deployed.load(options.policy_path, pool.toolchain.features)
-            with atomic.exclusive(options.output_dir):
-                background = Background(options.policy_path)
-                report = evaluate(pool, corpus, policy, options.output_dir, terminal, background)
+        chosen = common_flags.configure(options, terminal)
+        compiling = common_flags.compile_options(options, chosen)
+        with open_corpus(options.data_path, compiling, terminal) as (builder, corpus):
+            folder = PolicyDirectory(options.policy_path)
+            policy, output = folder.load(builder.toolchain.features), options.output_dir
+            with atomic.exclusive(output):
+                report = evaluate(builder, corpus, policy, output, terminal, Background(folder))
     print_report(report)
     print(f"Report: {options.output_dir / 'report.html'}")

@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from compiler_opt.policy import directory
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.process import atomic
 from compiler_opt.testing import commands, copies, disks
 from compiler_opt.testing.processes import ended, eventually, mentioning
@@ -133,7 +133,7 @@ def test_a_disk_fills_during_training(line, disk, tmp_path, scratch, full):
         eventually(lambda: disk.fill() or process.poll() is not None)
         assert "No space left on device" in finish(process, 1)
     eventually(lambda: all(map(ended, tree)) and not leftovers(seen, disk.view, scratch))
-    directory.load(seen / "saved_policy")
+    PolicyDirectory(seen / "saved_policy").tflite()
 
 
 def test_the_trainer_is_killed_while_it_replaces_the_policy(line, tmp_path, scratch):
@@ -144,8 +144,8 @@ def test_the_trainer_is_killed_while_it_replaces_the_policy(line, tmp_path, scra
         eventually(lambda: any((out / ".saved_policy.partial").glob("*")))
         process.kill()
     eventually(lambda: all(map(ended, tree)) and not leftovers(out, scratch))
-    directory.load(out / "saved_policy")
-    assert directory.load_network(out / "saved_policy")
+    PolicyDirectory(out / "saved_policy").tflite()
+    assert PolicyDirectory(out / "saved_policy").model()
 
 
 def test_fg_after_the_timeout_and_the_budget_gives_a_policy(line, tmp_path, scratch):
@@ -160,7 +160,7 @@ def test_fg_after_the_timeout_and_the_budget_gives_a_policy(line, tmp_path, scra
         gate.touch()
         os.killpg(process.pid, signal.SIGCONT)
         assert "timed out" not in finish(process, 0)
-    directory.load(tmp_path / "out" / "saved_policy")
+    PolicyDirectory(tmp_path / "out" / "saved_policy").tflite()
     assert not leftovers(tmp_path)
 
 

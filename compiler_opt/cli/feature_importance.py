@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
+from compiler_opt import extras
 from compiler_opt.clang.channel import DEFAULT
-from compiler_opt.cli import session
+from compiler_opt.cli import common_flags
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
 from compiler_opt.errors import UserError
-from compiler_opt.policy import directory
-from compiler_opt.policy.exceptions import Exceptions
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.process import atomic
 from compiler_opt.report import importance_plot, outputs
 from compiler_opt.report.importance import Importance, explain
@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     text = "How many decisions to explain, drawn at random."
     command.define(flags.DEFINE_integer, "num_examples", 300, text, lower_bound=1)
     command.define(flags.DEFINE_integer, "seed", 0, "Seeds all random choices.", lower_bound=0)
-    session.define_gin(command)
+    common_flags.define_gin(command)
     command.run(_run, arguments)
 
 
@@ -52,12 +52,12 @@ def _plot_file(options: flags.FlagValues) -> Path | None:
 
 
 def _run(options: flags.FlagValues) -> None:
-    plot_file, folder = _plot_file(options), options.model_path
+    extras.require("train", "feature_importance")
+    plot_file, folder = _plot_file(options), PolicyDirectory(options.model_path)
     with Terminal("feature_importance") as terminal:
-        session.configure(options, terminal)
-        model = directory.load(folder)
-        policy = directory.load_network(folder) or model
-        if Exceptions.read(folder) != Exceptions():
+        common_flags.configure(options, terminal)
+        policy = folder.model()
+        if folder.is_tuned:
             terminal.warn(f"{folder} is tuned. This explains its model, without the exceptions.")
         terminal.stage("Reading the trace")
         from compiler_opt.export import trace

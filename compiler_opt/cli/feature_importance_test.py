@@ -6,7 +6,6 @@ import pytest
 from matplotlib.figure import Figure
 
 from compiler_opt.cli.feature_importance import main
-from compiler_opt.policy import directory
 
 
 @pytest.fixture
@@ -42,8 +41,8 @@ def test_the_command_finds_what_the_policy_reads(run, capsys, tmp_path):
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_any_tflite_policy_is_explained_by_its_decision(run, policy_dir, tmp_path):
-    shutil.copytree(policy_dir, "plain", ignore=shutil.ignore_patterns(directory.NETWORK))
+def test_any_tflite_policy_is_explained_by_its_decision(run, exported_dir, tmp_path):
+    shutil.copytree(exported_dir, "plain", ignore=shutil.ignore_patterns("*.npz", "manifest.*"))
     assert run("--model_path=plain", "--output_file=a.json", "--plot_file=b.svg") == 0
     assert set(check(tmp_path / "a.json", "decision")["outputs"]) == {0, 1}
     assert (tmp_path / "b.svg").exists() and not (tmp_path / "a.png").exists()

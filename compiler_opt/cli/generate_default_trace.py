@@ -10,15 +10,19 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from absl import flags
 
-from compiler_opt.build.deployed import Deployed
+from compiler_opt import extras
+from compiler_opt.build.compile_options import open_corpus
 from compiler_opt.build.executor import Executor
 from compiler_opt.build.runner import Compiled, Job, Record
 from compiler_opt.clang.channel import DECISION, DEFAULT
-from compiler_opt.cli import session
+from compiler_opt.cli import common_flags
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.errors import UserError
+from compiler_opt.link import sizes
+from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.policy.policy import Policy
 from compiler_opt.process import atomic
 
 # Upstream keys examples by function for other problems; for inlining there is one key.
@@ -37,7 +41,7 @@ def main() -> None:
     command.define(flags.DEFINE_float, "sampling_rate", 1, text, lower_bound=0, upper_bound=1)
     command.define(flags.DEFINE_string, "module_filter", None, "A regex for the start of names.")
     command.define(flags.DEFINE_string, "key_filter", None, "A regex for the start of keys.")
-    session.define_compiling(command)
+    common_flags.define_compiling(command)
     command.run(_run)
 
 
@@ -61,13 +65,16 @@ def _choose(modules: list[Module], options: flags.FlagValues) -> list[Module]:
 
 
 def _sized(
-    pool: Executor, results: Iterator[Compiled], wanted: bool = True
+    executor: Executor, results: Iterator[Compiled], wanted: bool = True
 ) -> Iterator[tuple[Compiled, int]]:
     """Each result with the bytes of its text, if wanted. Many objects share a call of llvm-size."""
     while batch := list(itertools.islice(results, _OBJECTS_PER_CALL if wanted else 1)):
-        sizes = iter(pool.object_sizes([each for each in batch if each.ok]) if wanted else ())
+        objects = [each.object for each in batch if each.ok]
+        found = iter(
+            sizes.of_objects(executor.manager, executor.toolchain, objects) if wanted else ()
+        )
         for compiled in batch:
-            yield compiled, next(sizes).text if wanted and compiled.ok else 0
+            yield compiled, next(found).text if wanted and compiled.ok else 0
 
 
 def _columns(compiled: Compiled, names: Sequence[str], reward: float) -> dict[str, np.ndarray]:
@@ -82,14 +89,17 @@ def _columns(compiled: Compiled, names: Sequence[str], reward: float) -> dict[st
 def _run(options: flags.FlagValues) -> None:
     outcomes: collections.Counter[str] = collections.Counter()
     examples = 0
+    if options.output_path:
+        extras.require("train", "a trace")
     with contextlib.ExitStack() as stack:
         terminal = stack.enter_context(Terminal("generate_default_trace"))
-        chosen = session.configure(options, terminal)
-        pool, corpus = stack.enter_context(
-            session.compiling(options, chosen, options.data_path, terminal)
+        chosen = common_flags.configure(options, terminal)
+        compiling = common_flags.compile_options(options, chosen)
+        builder, corpus = stack.enter_context(open_corpus(options.data_path, compiling, terminal))
+        executor, names = builder.executor, builder.toolchain.features
+        policy = (
+            PolicyDirectory(options.policy_path).load(names) if options.policy_path else Policy()
         )
-        names = pool.toolchain.features
-        policy = Deployed.load(options.policy_path, names) if options.policy_path else Deployed()
         modules = _choose(corpus.modules, options)
         # Both outputs are opened first, so that a bad path costs no pass over the corpus.
         table = append = None
@@ -106,8 +116,8 @@ def _run(options: flags.FlagValues) -> None:
         baselines: dict[str, int] = {}
         if options.policy_path:
             terminal.stage("Compiling without the policy")
-            results = pool.results([Job(module, None) for module in modules], terminal)
-            for compiled, size in _sized(pool, results):
+            results = executor.results([Job(module) for module in modules], terminal)
+            for compiled, size in _sized(executor, results):
                 if compiled.ok:
                     baselines[compiled.module.name] = size
                 else:
@@ -116,8 +126,10 @@ def _run(options: flags.FlagValues) -> None:
             modules = [module for module in modules if module.name in baselines]
 
         terminal.stage("Compiling")
-        jobs = [policy.job(module, Record.FEATURES | Record.DEFAULTS) for module in modules]
-        for compiled, after in _sized(pool, pool.results(jobs, terminal), bool(baselines or table)):
+        jobs = [Job.under(policy, module, Record.FEATURES | Record.DEFAULTS) for module in modules]
+        for compiled, after in _sized(
+            executor, executor.results(jobs, terminal), bool(baselines or table)
+        ):
             outcomes[compiled.outcome.value] += 1
             if not compiled.ok:
                 terminal.failure(compiled)

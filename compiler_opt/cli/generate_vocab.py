@@ -3,8 +3,9 @@
 import numpy as np
 from absl import flags
 
+from compiler_opt import extras
 from compiler_opt.clang.channel import DEFAULT
-from compiler_opt.cli import session
+from compiler_opt.cli import common_flags
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
 from compiler_opt.errors import UserError
@@ -23,12 +24,13 @@ def main() -> None:
         flags.DEFINE_integer, "num_buckets", 1000, text, lower_bound=2, upper_bound=10**6
     )
     command.define(flags.DEFINE_integer, "parallelism", None, "Accepted; one process is enough.")
-    session.define_gin(command)
+    common_flags.define_gin(command)
     command.run(_run)
 
 
 def _run(options: flags.FlagValues) -> None:
-    session.configure(options, Terminal("generate_vocab"))
+    extras.require("train", "generate_vocab")
+    common_flags.configure(options, Terminal("generate_vocab"))
     with atomic.exclusive(options.output_dir):
         _write(options)
 

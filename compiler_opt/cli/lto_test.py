@@ -92,6 +92,6 @@ def test_a_rerun_follows_the_build_to_a_tighter_level(toolchain, tmp_path):
         link = f"{toolchain.clang} {level} -flto=thin -fuse-ld=lld {objects} -o program"
         flags = {"input": build, "link_command": link, "gin_bindings": commands.QUICK}
         commands.succeed("compiler-opt shrink", output_dir=policy.parent, **flags)
-        assert json.loads((policy / "made_for.json").read_text())["levels"] == [level]
+        assert json.loads((policy / "manifest.json").read_text())["levels"] == [level]
         # It is a link policy that makes a rerun keep the first stage.
         assert level == "-Oz" or (policy / "link").exists()

@@ -9,6 +9,7 @@ _COMMANDS = {
     "shrink": "Make a build smaller: extract, train, tune and evaluate.",
     "tune": "Search one program for exceptions to a policy.",
     "evaluate": "Compare linked size with and without a policy.",
+    "export": "Add model.tflite and the SavedModel to a policy.",
 }
 
 

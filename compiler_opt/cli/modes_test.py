@@ -7,8 +7,9 @@ from compiler_opt.build.runner import CompilationRunner, Job, Record
 from compiler_opt.clang.toolchain import ToolPaths, discover
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.flag_edits import FlagEdits
-from compiler_opt.policy import directory
-from compiler_opt.policy.protocol import Heuristic
+from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.policy.model import Heuristic
+from compiler_opt.policy.policy import Rule
 from compiler_opt.testing import commands
 
 BUILD_CLANG = Path(__file__).parents[2] / "buildbot/build_clang.sh"
@@ -25,7 +26,8 @@ def test_the_three_modes_give_the_same_objects(
         record = Record.FEATURES | Record.DEFAULTS | Record.SYMBOLS
         modules = load(corpus_dir, FlagEdits(flags)).modules
         results = [
-            CompilationRunner(manager, tools).compile(Job(m, policy, {}, record)) for m in modules
+            CompilationRunner(manager, tools).compile(Job(m, policy and Rule(policy), record))
+            for m in modules
         ]
         assert all(result.ok for result in results), results[0].problem
         decisions = [[column.tolist() for column in vars(r.decisions).values()] for r in results]
@@ -46,8 +48,8 @@ def test_the_three_modes_give_the_same_objects(
     plain, _ = compile_all(toolchain, None)
     for trainer in ("cloning", "ppo"):
         folder = tmp_path / trainer / "saved_policy"
-        objects, decisions = compile_all(toolchain, directory.load(folder))
-        assert compile_all(development, directory.load(folder)) == (objects, decisions)
+        objects, decisions = compile_all(toolchain, PolicyDirectory(folder).model())
+        assert compile_all(development, PolicyDirectory(folder).tflite()) == (objects, decisions)
         release = build("release", folder)
         assert compile_all(release, None, ["-mllvm", "-enable-ml-inliner=release"])[0] == objects
         assert (objects != plain) == (trainer == "ppo")

@@ -9,7 +9,7 @@ import pytest
 from compiler_opt.cli import demo, es_trainer, evaluate, shrink, train_bc, train_locally
 from compiler_opt.errors import UserError
 from compiler_opt.report import outputs
-from compiler_opt.tune import outputs as tuning
+from compiler_opt.tune.output import TuningOutput
 
 COMMANDS = {
     evaluate: "--data_path={corpus} --policy_path={policy} --output_dir={out}",
@@ -90,4 +90,4 @@ def test_files_of_other_names_may_stay(tmp_path):
     for folder in ("training", "before_link", "in_link"):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "notes.txt").write_text("mine")
-    tuning.check_replaceable(tmp_path, trains=True)
+    TuningOutput(tmp_path).check_replaceable(trains=True)

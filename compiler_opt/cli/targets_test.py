@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from compiler_opt.build.deployed import Deployed
 from compiler_opt.clang import tools
 from compiler_opt.corpus.corpus import load
 from compiler_opt.link import sizes
-from compiler_opt.policy.exceptions import FILE_NAME, Exceptions
+from compiler_opt.policy.directory import EXCEPTIONS, PolicyDirectory
+from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.report.evaluate import evaluate
 from compiler_opt.testing import manual, projects
 from compiler_opt.testing.commands import IMPATIENT, Silent
@@ -83,7 +83,7 @@ def shrunk(shell, manager, toolchain, policy_dir):
             Path(name).write_text(text)
         # With an earlier run's policy nothing is trained, so the gain comes from credit alone.
         shutil.copytree(policy_dir, "small/saved_policy")
-        Path("small/saved_policy", FILE_NAME).write_text(Exceptions(use_model=False).to_json())
+        Path("small/saved_policy", EXCEPTIONS).write_text(Exceptions(use_model=False).to_json())
 
         def size():
             paths = [Path("build", name) for name in images]
@@ -111,7 +111,7 @@ def test_several_programs_and_a_library_built_twice(shrunk):
 
 
 @pytest.mark.parametrize("kind", manual.recipes(EXTRACTING))
-def test_the_corpus_compiles_and_links(shell, pool, policy_dir, tmp_path, kind):
+def test_the_corpus_compiles_and_links(shell, builder, policy_dir, tmp_path, kind):
     if "ThinLTO" in kind:
         Path("m0.cc").write_text(projects.source(0).replace("use_0_0(1)", "use_1_0(use_0_0(1))"))
         shell("sed -i '1i int use_1_0(int);' m0.cc")
@@ -124,7 +124,7 @@ def test_the_corpus_compiles_and_links(shell, pool, policy_dir, tmp_path, kind):
 
     shell(f"root=$PWD\n{manual.recipes(EXTRACTING)[kind]}")
 
-    policy = Deployed.load(policy_dir, pool.toolchain.features)
-    report = evaluate(pool, load(Path("corpus")), policy, tmp_path / "report", Silent())
+    policy = PolicyDirectory(policy_dir).load(builder.toolchain.features)
+    report = evaluate(builder, load(Path("corpus")), policy, tmp_path / "report", Silent())
     assert [module["outcome"] for module in report["modules"]] == ["compiled"] * 2
     assert 0 < report["policy"]["linked_bytes"] != report["baseline"]["linked_bytes"]

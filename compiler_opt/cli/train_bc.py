@@ -3,59 +3,55 @@
 import numpy as np
 from absl import flags
 
-from compiler_opt.cli import session
+from compiler_opt import extras
+from compiler_opt.build import time_plan
+from compiler_opt.cli import common_flags
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
 from compiler_opt.errors import UserError
-from compiler_opt.learn import outputs
+from compiler_opt.learn import best_policy, cloning
 from compiler_opt.learn.evaluation import HISTORY
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.process import atomic
-
-_READING_SHARE = 0.3
 
 
 def main() -> None:
     command = Command("train_bc", __doc__)
-    session.define_root_dir(command)
+    common_flags.define_root_dir(command)
     command.define(flags.DEFINE_multi_string, "data_path", [], "Traces, or globs.", required=True)
-    session.define_gin(command)
-    session.define_budget(command, default="none")
+    common_flags.define_gin(command)
+    common_flags.define_budget(command, default="none")
     command.run(_run)
 
 
 def _run(options: flags.FlagValues) -> None:
-    budget = session.budget(options, bounded_otherwise=True)
-    with Terminal("train_bc") as terminal, atomic.exclusive(options.root_dir):
-        settings = session.configure(options, terminal).learning
-        outputs.check_replaceable(options.root_dir)
-        if (options.root_dir / HISTORY).exists():
-            raise UserError(f"{options.root_dir} is from another trainer. Choose a new --root_dir.")
+    extras.require("train", "train_bc")
+    root, budget = options.root_dir, common_flags.budget(options, bounded_otherwise=True)
+    with Terminal("train_bc") as terminal, atomic.exclusive(root):
+        settings = common_flags.configure(options, terminal).settings
+        best_policy.check_replaceable(root)
+        if (root / HISTORY).exists():
+            raise UserError(f"{root} is from another trainer. Choose a new --root_dir.")
         terminal.count_down(budget)
         terminal.stage("Reading the trace")
         from compiler_opt.export import trace
+        from compiler_opt.export.model import export
         from compiler_opt.export.tensorboard import Curves
-        from compiler_opt.learn import cloning, export
-        from compiler_opt.learn.agents import Agents
 
-        folder = options.root_dir / "saved_policy"
-        data = trace.read(options.data_path, _READING_SHARE * budget.remaining())
+        data = trace.read(options.data_path, budget.part(time_plan.READING_SHARE).seconds)
         if data.hurried:
             terminal.say("Using a part of the trace. A larger --time_budget takes more.")
-        rng = np.random.default_rng(options.seed)
-        agents = Agents(
-            cloning.new_network(data.names, data.features, settings.network, rng), settings
-        )
         terminal.stage("Cloning")
-        with Curves(options.root_dir) as curves:
-            examples = (data.names, data.features, data.decisions)
-            before = budget.remaining()
-            for stage in cloning.clone(agents, *examples, settings.cloning, rng):
+        rng, left = np.random.default_rng(options.seed), budget.remaining()
+        with Curves(root) as curves:
+            for done in cloning.passes(data.names, data.features, data.decisions, settings, rng):
                 curves.add(
-                    stage.step, {"loss/cloning": stage.loss, "agreement": 100 * stage.agreement}
+                    done.steps, {"loss/cloning": done.loss, "agreement": 100 * done.agreement}
                 )
-                terminal.advance(stage.step, settings.cloning.steps)
-                before, spent = budget.remaining(), before - budget.remaining()
-                if before < spent + export.SECONDS:
+                terminal.advance(done.steps, settings.cloning.steps)
+                left, spent = budget.remaining(), left - budget.remaining()
+                if left < spent + time_plan.EXPORT_SECONDS:
                     break
-            export.export(agents.network(), folder, data.names, data.features)
-    print(f"{folder} repeats {stage.agreement:.2%} of the {len(data.decisions):,} decisions.")
+        folder = PolicyDirectory.in_output(root)
+        folder.write(done.network, export=export)
+    print(f"{folder} repeats {done.agreement:.2%} of the {len(data.decisions):,} decisions.")

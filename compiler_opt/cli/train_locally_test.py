@@ -11,7 +11,7 @@ import psutil
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from compiler_opt.policy import directory
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.testing import commands, projects
 from compiler_opt.testing.processes import ended, eventually, mentioning
 
@@ -105,7 +105,7 @@ def test_a_stopped_run_leaves_nothing_behind_and_resumes(corpus_dir, tmp_path, f
     assert "Traceback" not in messages
     assert trainer.returncode == {"ctrl-c": 130, "kill": -9, "worker": 130}[fault]
     eventually(lambda: all(map(ended, tree)) and not list(scratch.glob("compiler-opt-*")))
-    directory.load(root / "saved_policy")
+    PolicyDirectory(root / "saved_policy").tflite()
     again = commands.succeed(
         "train_locally",
         data_path=corpus_dir,

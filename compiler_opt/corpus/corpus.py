@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+from collections.abc import Container
 from pathlib import Path, PurePosixPath
 
 from compiler_opt.clang.side_outputs import without_side_outputs
@@ -102,6 +103,11 @@ class Program:
     # The build's own links of these modules. Without any, the standard link measures them.
     links: tuple[LinkSpec, ...] = STANDARD_LINK
 
+    def part(self, names: Container[str]) -> "Program":
+        """With only the modules of those names. A real link needs them all, so a part has none."""
+        modules = tuple(module for module in self.modules if module.name in names)
+        return self if len(modules) == len(self.modules) else Program(self.name, modules)
+
     def for_lto(self) -> "Program":
         return dataclasses.replace(self, modules=tuple(each.for_lto() for each in self.modules))
 
@@ -125,10 +131,20 @@ class Corpus:
     skipped: tuple[Module, ...] = ()
     # The build's programs and shared libraries whose own links are not among the measures.
     unmeasured: tuple[str, ...] = ()
+    # How many modules were left out for lack of time or memory.
+    left_out: int = 0
+
+    @property
+    def is_sample(self) -> bool:
+        return self.left_out > 0
 
     @property
     def modules(self) -> list[Module]:
         return [module for program in self.programs for module in program.modules]
+
+    @property
+    def uses_lto(self) -> bool:
+        return any(program.uses_lto for program in self.programs)
 
     def lacks_lto_link(self) -> bool:
         """Whether the standard link measures modules that the build compiles with LTO."""

@@ -1,4 +1,4 @@
-"""A policy directory's answers, at the least cost in start-up time."""
+"""A policy directory as the launcher applies it: with warnings, and without loading the model."""
 
 import os
 
@@ -6,34 +6,66 @@ from compiler_opt.clang.channel import DEFAULT, Advisor
 from compiler_opt.clang.ir_dump import ModuleInfo
 from compiler_opt.errors import UserError
 from compiler_opt.launcher import messages
-from compiler_opt.policy import answers, exceptions_file, files, overrides, rule
-from compiler_opt.policy.protocol import Heuristic
+from compiler_opt.policy import files
+from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.policy.policy import Policy, Rule
 from compiler_opt.policy.scope import Scope
 
 # Change this when the same files would give other answers, so that caches start afresh.
-_RULES = b"2"
+_RULES = b"3"
+
+
+class _CachedModel:
+    """Looks its answers up, and loads the model only for a call site that is new."""
+
+    inputs = ()
+
+    def __init__(self, directory: PolicyDirectory) -> None:
+        self._directory = directory
+        self.digest = directory.model_digest()
+
+    def advisor(self, names: list[str]) -> Advisor:
+        features = [name for name in names if name != DEFAULT]  # It comes last, if at all.
+        look_up = self._directory.cached_answers(self.digest, features)
+        model: Advisor | None = None
+
+        def advise(observation: bytes) -> bool:
+            nonlocal model
+            if (answer := look_up(observation)) is not None:
+                return answer
+            model = model or self._load(features)
+            return model(observation)
+
+        return advise
+
+    def _load(self, features: list[str]) -> Advisor:
+        # NumPy would start a thread per core, in each of the build's parallel jobs.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        model = self._directory.load(features).model
+        if self._directory.model_digest() != self.digest:
+            raise UserError(f"{self._directory} changed during the compile. Build again.")
+        return model.advisor(features)
 
 
 class Advice:
-    """Answers as `rollout.deployed.Deployed` does: the model or the heuristic, then exceptions."""
+    """Attributes:
+    digest: stands for all that the answers depend on, so that caches tell policies apart.
+    """
 
-    def __init__(self, folder: str, scope: Scope | None = None) -> None:
+    def __init__(self, directory: PolicyDirectory, scope: Scope | None = None) -> None:
         """A link's policy takes the `scope` of the directory that holds it."""
-        if not os.path.isabs(folder) and not os.path.exists(folder):
+        if not os.path.isabs(directory) and not os.path.exists(directory):
             raise UserError(
-                f"there is no policy {folder} in {os.getcwd()}, where the compiler runs.\n"
+                f"there is no policy {directory} in {os.getcwd()}, where the compiler runs.\n"
                 "  Give --policy_path an absolute path."
             )
-        self.folder = folder
-        self._model = files.model_digest(folder)
-        content = files.read(folder, files.EXCEPTIONS)
-        exceptions = exceptions_file.parse(content, os.path.join(folder, files.EXCEPTIONS))
-        self.scope = scope or Scope.read(folder, exceptions)
-        self.rule = rule.Rule(exceptions, self.scope)
-        self.uses_model = exceptions["use_model"]
-        self._sites = exceptions["sites"]
+        self._directory = directory
+        model = _CachedModel(directory)
+        exceptions, stored = directory.exceptions_and_scope()
+        self.scope = scope or stored
+        self.policy = Policy(model, exceptions, self.scope)
         reach = os.fsencode(repr(vars(self.scope) | {"folder": ""}))
-        self.digest = files.digest(_RULES, self._model, content or b"", reach)
+        self.digest = files.digest(_RULES, model.digest, directory.digest_of_exceptions(), reach)
 
     def admits(
         self, module: ModuleInfo, level: str | None, asks_in_hot_code: bool, for_lto: bool = False
@@ -44,50 +76,17 @@ class Advice:
             return False
         if module.clang and self.scope.clang and module.clang != self.scope.clang:
             messages.warn_once(
-                f"{self.folder} was made with clang {self.scope.clang}, not {module.clang}. It "
+                f"{self._directory} was made with clang {self.scope.clang}, not {module.clang}. It "
                 "still applies, but its figures do not. Run shrink again."
             )
         return not self.scope.protection(module, asks_in_hot_code)
 
     def warn_of(self, mismatch: str) -> None:
         messages.warn_once(
-            f"{self.folder}: {mismatch}, so such code is compiled without it. "
+            f"{self._directory}: {mismatch}, so such code is compiled without it. "
             "If the build has changed, run shrink again."
         )
 
     def advisor(self, names: list[str], decider: str) -> Advisor:
-        advise = self._cached_model(names) if decider == rule.MODEL else Heuristic().advisor(names)
-        if decider == rule.PLAIN or not self._sites:
-            return advise
-        return overrides.overridden(advise, names, self._sites)
-
-    def _cached_model(self, names: list[str]) -> Advisor:
-        features = [name for name in names if name != DEFAULT]  # It comes last, if at all.
-        look_up = answers.read(self.folder, self._model, features)
-        if look_up is None:
-            return self._load_model(features)
-        model: Advisor | None = None
-
-        def advise(observation: bytes) -> bool:
-            nonlocal model
-            if (answer := look_up(observation)) is not None:
-                return answer
-            model = model or self._load_model(features)
-            return model(observation)
-
-        return advise
-
-    def _load_model(self, features: list[str]) -> Advisor:
-        # NumPy would start a thread per core, in each of the build's parallel jobs.
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        from pathlib import Path
-
-        from compiler_opt.policy import directory
-
-        model = directory.load(Path(self.folder))
-        if files.model_digest(self.folder) != self._model:
-            raise UserError(f"{self.folder} changed during the compile. Build again.")
-        try:
-            return model.advisor(features)
-        except UserError as error:
-            raise UserError(f"{self.folder}: {error}") from None
+        """A module that must stay plain, but shares the channel, gets the heuristic's answers."""
+        return self.policy.rules.get(decider, Rule()).advisor(names)

@@ -1,6 +1,6 @@
 import pytest
 
-HASHED = "CCACHE_EXTRAFILES=$(ls saved_policy/*.{json,tflite} | paste -sd:)"
+HASHED = "CCACHE_EXTRAFILES=$(ls saved_policy/*.{json,npz} | paste -sd:)"
 
 
 @pytest.fixture(autouse=True)

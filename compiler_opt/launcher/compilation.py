@@ -8,7 +8,7 @@ from compiler_opt.launcher import compiler, messages
 from compiler_opt.launcher.advice import Advice
 from compiler_opt.launcher.step import Step
 from compiler_opt.policy import files
-from compiler_opt.policy.rule import MODEL, PLAIN
+from compiler_opt.policy.policy import BY_MODEL, PLAIN
 
 
 class Compilation(Step):
@@ -26,11 +26,11 @@ class Compilation(Step):
             self.active = False
         self._several = len(deciders) > 1
         self.with_default = self._old_clang = False
-        if self.active and (self._several or deciders != [MODEL]):
+        if self.active and (self._several or deciders != [BY_MODEL]):
             self._old_clang = compiler.default_overwrites_feature(command)
             # Any of several sources may turn out to need the heuristic's answers.
-            self.with_default = not self._old_clang or MODEL not in deciders
-            if not self.with_default and set(deciders) != {MODEL}:
+            self.with_default = not self._old_clang or BY_MODEL not in deciders
+            if not self.with_default and set(deciders) != {BY_MODEL}:
                 self._give_up()
         self._cold_only = channel.cold_callers_only(command.arguments)
         late_stop = channel.late_stop(command.arguments) if self.with_default or back_end else []
@@ -52,7 +52,7 @@ class Compilation(Step):
             decider = PLAIN
         if decider == PLAIN and not self._several:
             raise self.leave()
-        if decider != MODEL and not self.with_default:
+        if decider != BY_MODEL and not self.with_default:
             self._give_up()
             raise self.leave()
         return self._advice.advisor(channel.true_names(names, self._old_clang), decider)
@@ -61,7 +61,7 @@ class Compilation(Step):
         command = self._command
         names_it = command.compiles_to_object or command.arguments[0] == "-cc1"
         output = (names_it and command.named_output) or implied_object(source)
-        return self._advice.rule.decider(os.path.abspath(source), os.path.abspath(output))
+        return self._advice.policy.decider(os.path.abspath(source), os.path.abspath(output))
 
     def _give_up(self) -> None:
         self.active = False

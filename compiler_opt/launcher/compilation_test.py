@@ -2,11 +2,11 @@ import shutil
 
 import pytest
 
-from compiler_opt.build.deployed import Deployed
-from compiler_opt.build.runner import CompilationRunner, Record
+from compiler_opt.build.runner import CompilationRunner, Job, Record
 from compiler_opt.clang.toolchain import ToolPaths, discover
 from compiler_opt.corpus.corpus import load
-from compiler_opt.policy import answers, sites
+from compiler_opt.policy import sites
+from compiler_opt.policy.directory import ANSWERS, PolicyDirectory
 from compiler_opt.testing import commands, projects
 
 FLAGS = " ".join(projects.FLAGS)
@@ -20,8 +20,10 @@ def test_objects_are_those_of_the_runner(project, manager, tmp_path, clang):
     modules = load(projects.corpus(tmp_path, projects.sources(2), clang=clang)).programs[0].modules
 
     def compare():
-        policy = Deployed.load(project.policy, toolchain.features)
-        compiles = [runner.compile(policy.job(module, Record.FEATURES)) for module in modules]
+        policy = PolicyDirectory(project.policy).load(toolchain.features)
+        compiles = [
+            runner.compile(Job.under(policy, module, Record.FEATURES)) for module in modules
+        ]
         for number, compiled in enumerate(compiles):
             project.succeed(f"$L {clang} {FLAGS} -c m{number}.cc -o m{number}.cc.o")
             assert project.read(f"m{number}.cc.o") == compiled.object
@@ -46,7 +48,7 @@ def test_cached_answers_spare_the_slow_imports_and_change_nothing(project):
         projects.source(1) + "inline int f(int x) { return often(x) * x; } int g() { return f(3); }"
     )
     edited = project.compile("$L clang++", source="edited.cc")
-    (project.policy / answers.FILE_NAME).unlink()
+    (project.policy / ANSWERS).unlink()
     assert project.compile("$L clang++") == project.read("m1.o") != project.compile("clang++")
     assert project.compile("$L clang++", source="edited.cc") == edited
 
@@ -126,7 +128,7 @@ def test_what_has_no_calls_to_inline_passes_through(project, arguments):
         ("$L clang -mllvm -enable-ml-inliner=release -c m1.cc", "only one policy"),
         ("compiler-opt-cc --policy_path=p clang -c m1.cc", "absolute path"),
         ("compiler-opt-cc --policy_path=. clang -c m1.cc", "Did you mean ./saved_policy"),
-        ("echo x > saved_policy/model.tflite; $L clang -Oz -c m1.cc", "not a TFLite model"),
+        ("echo x > saved_policy/network.npz; $L clang -Oz -c m1.cc", "cut short or damaged"),
         ("echo { > saved_policy/exceptions.json; $L clang -Oz -c m1.cc", "is damaged"),
     ],
 )
@@ -135,7 +137,7 @@ def test_stops_rather_than_build_without_the_policy(project, script, message):
     assert not list(project.folder.glob("m1*.o*"))
 
 
-def test_a_policy_tuned_at_o2_stays_out_of_an_oz_compile(project, pool, tmp_path):
+def test_a_policy_tuned_at_o2_stays_out_of_an_oz_compile(project, builder, tmp_path):
     loose = projects.corpus(tmp_path / "loose", projects.sources(2), flags=["-O2"])
     project.succeed(f"{commands.IMPATIENT}compiler-opt tune --data_path {loose} --output_dir tuned")
     launcher = f"compiler-opt-cc --policy_path={project.folder}/tuned/saved_policy"
@@ -143,6 +145,8 @@ def test_a_policy_tuned_at_o2_stays_out_of_an_oz_compile(project, pool, tmp_path
     assert "made for -O2, not -O3" in project.succeed(f"{launcher} clang -O3 -c m1.cc").stderr
     assert "made for -O2, not -Oz" in project.succeed(f"{launcher} clang {FLAGS} -c m1.cc").stderr
     assert project.read("m1.o") == project.compile("clang", FLAGS)
-    policy = Deployed.load(project.folder / "tuned/saved_policy", pool.toolchain.features)
+    policy = PolicyDirectory(project.folder / "tuned/saved_policy").load(builder.toolchain.features)
     [_, module] = load(projects.corpus(tmp_path / "tight", projects.sources(2))).modules
-    assert pool.submit([policy.job(module)])[0].result().object == project.read("m1.o")
+    assert builder.executor.submit([Job.under(policy, module)])[0].result().object == project.read(
+        "m1.o"
+    )

@@ -9,12 +9,14 @@ import tempfile
 import numpy as np
 import pytest
 
-from compiler_opt.build.deployed import Deployed
-from compiler_opt.build.runner import Record
+from compiler_opt.build.runner import Job, Record
 from compiler_opt.clang.channel import Channel
-from compiler_opt.policy import answers, sites
-from compiler_opt.policy.exceptions import FILE_NAME, Exceptions
+from compiler_opt.policy import sites
+from compiler_opt.policy.directory import EXCEPTIONS, PolicyDirectory
+from compiler_opt.policy.exceptions import Exceptions
+from compiler_opt.policy.policy import Rule
 from compiler_opt.testing import projects
+from compiler_opt.testing.policies import eager
 
 
 class Project:
@@ -54,7 +56,7 @@ class Project:
         (self.folder / name).chmod(0o755)
 
     def tune(self, **fields):
-        (self.policy / FILE_NAME).write_text(Exceptions(**fields).to_json())
+        (self.policy / EXCEPTIONS).write_text(Exceptions(**fields).to_json())
 
     def keep_calls(self, source, **fields):
         """Tunes the policy so that it inlines no call that clang first asks about in `source`."""
@@ -68,12 +70,13 @@ class Project:
 
 
 @pytest.fixture(scope="session")
-def cached_policy(policy_dir, corpus, pool, tmp_path_factory):
+def cached_policy(corpus, executor, tmp_path_factory):
     """With the answers for m1.cc."""
-    folder = shutil.copytree(policy_dir, tmp_path_factory.mktemp("cached") / "policy")
-    policy = Deployed.load(folder, pool.toolchain.features)
-    [job] = pool.submit([policy.job(corpus.programs[0].modules[1], Record.FEATURES)])
-    answers.write(folder, pool.toolchain.features, job.result().decisions.features)
+    folder = tmp_path_factory.mktemp("cached") / "policy"
+    job = Job(corpus.programs[0].modules[1], Rule(eager()), Record.FEATURES)
+    asked = executor.submit([job])[0].result().decisions
+    known = (executor.toolchain.features, [(asked.features, asked.inlined)])
+    PolicyDirectory(folder).write(eager(), known=known)
     return folder
 
 

@@ -14,7 +14,7 @@ from compiler_opt.launcher import messages, run, temporary
 from compiler_opt.launcher.advice import Advice
 from compiler_opt.launcher.linking import TEMPORARY_FILES, WARNINGS, decider_in_link
 from compiler_opt.launcher.step import Step
-from compiler_opt.policy import link_policy
+from compiler_opt.policy.directory import PolicyDirectory
 
 _NUMBER_BYTES = 4
 
@@ -48,8 +48,8 @@ def distribute(arguments: list[str]) -> int:
     policy, workers, notes, clang, *flags, description = arguments
     # Our standard error is lld's, which the launcher holds back and may discard.
     messages.divert(notes + WARNINGS)
-    outer = Advice(policy)
-    advice = Advice(link_policy.folder_of(policy, outer.scope) or "", outer.scope)
+    directory = PolicyDirectory(policy)
+    advice = Advice(directory.in_link() or directory.link, directory.exceptions_and_scope()[1])
     with open(description, "rb") as file:
         fields = quick_json.loads(file.read())
     with open(notes + TEMPORARY_FILES, "wb") as listing:

@@ -11,7 +11,7 @@ from compiler_opt.launcher.step import Retry, Step
 from compiler_opt.link import lto_options
 from compiler_opt.link.lto_options import Options, Unsupported
 from compiler_opt.policy import files
-from compiler_opt.policy.rule import MODEL, PLAIN
+from compiler_opt.policy.policy import BY_MODEL, PLAIN
 
 # Added to the dump folder's name: where the distributor lists its warnings and lld's files.
 WARNINGS, TEMPORARY_FILES = ".warnings", ".temporary"
@@ -56,7 +56,7 @@ class Linking(Step):
             return
         self.active = True
         self._old_lld = version < _FIRST_LLD_WITH_WHOLE_FEATURES
-        self.with_default = not (self._old_lld and advice.uses_model)
+        self.with_default = not (self._old_lld and advice.policy.exceptions.use_model)
         self.llvm_options = channel.late_stop(words)
         self._pipeline = "" if self._options.thin else self._options.pipeline(type_tests=False)
         self._clang = os.path.join(os.path.dirname(os.path.realpath(words[0])), "clang")
@@ -96,7 +96,7 @@ class Linking(Step):
         if not thin and decider == PLAIN:
             self._pipeline = ""
             name = _name_in_policy(module, self._output)
-            if self._advice.rule.decider(module.source, name) != PLAIN and (
+            if self._advice.policy.decider(module.source, name) != PLAIN and (
                 reason := self._advice.scope.protection(module, asks_in_hot_code=True)
             ):
                 self._warn(reason)
@@ -104,7 +104,7 @@ class Linking(Step):
         if not thin and module.has_type_tests and self._pipeline != self._options.pipeline(True):
             self._pipeline = self._options.pipeline(type_tests=True)
             raise Retry
-        if decider != MODEL and not self.with_default:
+        if decider != BY_MODEL and not self.with_default:
             self._warn(f"lld 21 or newer is needed to leave {module.source} to the heuristic")
             raise self.leave()
         return self._advice.advisor(channel.true_names(names, self._old_lld), decider)
@@ -153,7 +153,7 @@ def _name_in_policy(module: ir_dump.ModuleInfo, output: str) -> str:
 
 
 def decider_in_link(advice: Advice, module: ir_dump.ModuleInfo, output: str) -> str:
-    decider = advice.rule.decider(module.source, _name_in_policy(module, output))
+    decider = advice.policy.decider(module.source, _name_in_policy(module, output))
     admitted = decider != PLAIN and advice.admits(module, None, asks_in_hot_code=True)
     return decider if admitted else PLAIN
 

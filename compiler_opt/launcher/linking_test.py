@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from compiler_opt.clang import tools
-from compiler_opt.policy import link_policy
+from compiler_opt.policy import directory
 from compiler_opt.policy.exceptions import Exceptions
 
 LINK = "clang++ -Oz -fuse-ld=lld -Wl,--gc-sections"
@@ -24,8 +24,8 @@ def eager(project, policy_dir):
     """A project whose link policy inlines `big`."""
     (project.folder / "main.cc").write_text(CALLERS)
     (project.folder / "effect.cc").write_text(EFFECT)
-    shutil.copytree(policy_dir, project.policy / link_policy.FOLDER)
-    (project.policy / link_policy.FILE_NAME).write_text(link_policy.render(True))
+    shutil.copytree(policy_dir, project.policy / directory.LINK)
+    (project.policy / directory.LTO).write_text('{"version": 1, "in_link": true}')
     return project
 
 
@@ -184,11 +184,11 @@ def test_errors_are_the_linkers_own_or_name_the_policy(eager):
     assert "LLD" in eager.succeed(f"$L {LINK} main.o -Wl,--version").stdout
     twice = eager.run(f"$L {LINK} main.o effect.o again.o")
     assert twice.returncode == 1 and ">>> defined in again.o" in twice.stderr.replace("  ", "")
-    shutil.rmtree(eager.policy / link_policy.FOLDER)
+    shutil.rmtree(eager.policy / directory.LINK)
     assert "is not a policy directory" in eager.fail(f"$L {LINK} main.o effect.o")
-    (eager.policy / link_policy.FILE_NAME).write_text('{"version": 1')
+    (eager.policy / directory.LTO).write_text('{"version": 1')
     assert "lto.json is damaged" in eager.fail(f"$L {LINK} main.o effect.o")
-    (eager.policy / link_policy.FILE_NAME).write_text(link_policy.render(False))
+    (eager.policy / directory.LTO).write_text('{"version": 1, "in_link": false}')
     eager.succeed(f"$L {LINK} main.o effect.o -o app; {LINK} main.o effect.o -o plain")
     assert eager.read("app") == eager.read("plain")
 
@@ -323,7 +323,7 @@ def test_cfi_works_across_thin_and_full_modules(eager):
 
 
 def test_a_policy_that_was_never_measured_in_a_link_stays_out_of_it(eager):
-    (eager.policy / link_policy.FILE_NAME).unlink()
+    (eager.policy / directory.LTO).unlink()
     eager.succeed(f"clang++ -Oz -flto -c main.cc effect.cc; {LINK} main.o effect.o -o plain")
     assert "never measured" in eager.succeed(f"$L {LINK} main.o effect.o -o app").stderr
     assert eager.read("app") == eager.read("plain")

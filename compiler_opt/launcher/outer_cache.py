@@ -5,7 +5,7 @@ import os
 from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.errors import UserError
 from compiler_opt.launcher.ancestors import ancestors
-from compiler_opt.policy import files
+from compiler_opt.policy.directory import PolicyDirectory
 
 _CACHES = ("ccache", "sccache", "buildcache")
 
@@ -32,8 +32,7 @@ def check(folder: str, words: list[str], command: DriverCommand) -> int | None:
 
 def _hashes_policy(folder: str) -> bool:
     hashed = set(map(os.path.realpath, os.environ.get("CCACHE_EXTRAFILES", "").split(":")))
-    paths = (f"{folder}/{name}" for name in (files.MODEL, files.OUTPUT_SPEC, files.EXCEPTIONS))
-    return all(os.path.realpath(path) in hashed for path in paths if os.path.exists(path))
+    return PolicyDirectory(folder).is_covered_by(hashed)
 
 
 def _arguments_of(process: int) -> list[str]:

@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from compiler_opt.policy.scope import FILE_NAME, Scope
+from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.policy.scope import Scope
 
 # The heuristic inlines `f`, and nothing is left of it.
 NEEDS_INLINING = "void use(int);" + (
@@ -157,7 +158,7 @@ def test_a_difference_from_what_it_was_made_for_is_told_once_per_build(
     project, flags, message, applies
 ):
     made_for = Scope(["-Oz"], ["x86_64-unknown-linux-gnu"], "1.2.3")
-    (project.policy / FILE_NAME).write_text(made_for.to_json())
+    PolicyDirectory(project.policy).write(PolicyDirectory(project.policy), made_for)
     make = f'make -s -B -j2 m0.o m1.o m2.o CXX="$L clang++" CXXFLAGS="{flags}"'
     for _ in range(2):
         said = project.succeed(make).stderr
@@ -168,6 +169,7 @@ def test_a_difference_from_what_it_was_made_for_is_told_once_per_build(
 def test_a_policy_without_a_record_is_for_size(project):
     assert project.compile("$L clang", "-O2") == project.compile("clang", "-O2")
     assert project.compile("$L clang", "-Os") != project.compile("clang", "-Os")
+    (project.policy / "manifest.json").unlink()
     version_1 = '{"version": 1, "level": "-Oz", "use_model": true, "heuristic_modules": {},'
     (project.policy / "exceptions.json").write_text(version_1 + '"inline": [], "keep_call": []}')
     assert project.compile("$L clang", "-Os") == project.compile("clang", "-Os")

@@ -7,25 +7,26 @@ from compiler_opt.launcher.advice import Advice
 from compiler_opt.launcher.compilation import Compilation
 from compiler_opt.launcher.step import Step
 from compiler_opt.link import bitcode_inputs
-from compiler_opt.policy import files, link_policy
+from compiler_opt.policy.directory import PolicyDirectory
 
 
 def of(folder: str, words: list[str], command: DriverCommand) -> list[Step]:
     compiles = bool(command.code_sources)
-    was_measured = files.read(folder, link_policy.FILE_NAME) is not None
+    directory = PolicyDirectory(folder)
+    was_measured = directory.was_made_for_lto
     has_bitcode = command.links and _has_bitcode(command)
     if not compiles and not was_measured and not has_bitcode:
         return []  # As in a build system's first checks, which should not need the policy.
     if compiles:
         caches.refuse_remote(command.wrappers)
     _refuse_second_policy(command)
-    advice = Advice(folder)
+    advice = Advice(directory)
     # A back end of distributed ThinLTO is a part of the link.
     back_end = any(word.startswith("-fthinlto-index=") for word in command.arguments)
     steps: list[Step] = [Compilation(advice, command)] if compiles and not back_end else []
     if not command.links and not back_end:
         return steps
-    if not (inner := link_policy.folder_of(folder, advice.scope)):
+    if not (inner := directory.in_link()):
         if not was_measured and (back_end or has_bitcode):
             messages.warn_once(
                 f"{folder} was never measured inside an LTO link, so it decides only before the "

@@ -1,1 +1,1 @@
-"""The network, its trainers and export: the only place with TensorFlow."""
+"""Trains a network: one loop, with trials or evolution strategies as its learner."""

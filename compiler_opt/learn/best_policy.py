@@ -1,123 +1,128 @@
-"""Keeps the best policy that a trainer has measured in `saved_policy`, and the history of all."""
+"""Keeps the best policy that training has measured in its output folder, and the history of all."""
 
 import itertools
-from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from compiler_opt.build.baseline import Baseline
+from compiler_opt import ownership
 from compiler_opt.build.progress import Progress
+from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.errors import UserError
-from compiler_opt.learn import coverage, export, outputs
-from compiler_opt.learn.evaluation import HISTORY, KEPT, Evaluation, write_history
-from compiler_opt.policy import directory
+from compiler_opt.learn import checkpoint, coverage
+from compiler_opt.learn.evaluation import (
+    CLONE,
+    FIRST_GUESS,
+    HISTORY,
+    KEPT,
+    Evaluation,
+    write_history,
+)
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.network import Network
+from compiler_opt.policy.scope import Scope
 
-CLONE = "the cloned heuristic"
-WARM_START = "the warm start"
-
-_CLONE_TOLERANCE = -0.002
+if TYPE_CHECKING:
+    from compiler_opt.policy.answers import Known
+    from compiler_opt.policy.directory import Export
 
 
 class NoWorkingPolicy(UserError):
     """A compile or a link failed under every policy that was tried."""
 
 
+def check_replaceable(root: Path) -> None:
+    """Refuses a folder in which training would replace files that it did not write."""
+    ownership.check_folder(root)
+    policy = PolicyDirectory.in_output(root)
+    if policy.is_tuned:
+        raise UserError(f"{policy} holds a tuned policy. Choose a new output folder.")
+    ownership.check_folder(Path(policy), lambda _: policy.has_network)
+    ownership.check_file(root / HISTORY, ownership.json_with("version", "best", "candidates"))
+    is_coverage = ownership.json_with("version", "modules", "share")
+    ownership.check_file(root / coverage.FILE_NAME, is_coverage)
+    ownership.check_file(root / checkpoint.FILE_NAME, ownership.archive_with("round", "features"))
+
+
 class BestPolicy:
+    """Attributes:
+    incumbent: the network that an earlier run saved.
+    network: the best one. There is none until one has built all programs.
+    candidates: how each network did that built them.
+    failed: the networks that did not.
+    """
+
     def __init__(
         self,
         root: Path,
-        names: tuple[str, ...],
-        seen: Callable[[], np.ndarray],
-        observer: Progress,
+        corpus: Corpus,
+        scope: Scope,
+        progress: Progress,
+        export: "Export | None" = None,
     ) -> None:
-        """`seen` gives the features of the latest builds, to check an export with."""
+        """`corpus` has the modules that this run measures."""
+        check_replaceable(root)
+        self.directory = PolicyDirectory.in_output(root)
         self._root = root
-        self._folder = root / "saved_policy"
-        self._names = names
-        self._seen = seen
-        self._observer = observer
-        outputs.check_replaceable(root)
-        self._incumbent = directory.load_network(self._folder)
-        if self._incumbent:
-            directory.load(self._folder)
-        # The networks that training did not make, and what each one is.
-        self._origins: list[tuple[Network, str]] = []
-        # Every policy that built all programs.
-        self.candidates: list[Evaluation] = []
-        # The one in `saved_policy`. There is none until one has built them.
+        self._corpus = corpus
+        self._scope = scope
+        self._progress = progress
+        self._export = export
+        saved = self.directory.model() if self.directory.has_network else None
+        self.incumbent = saved if isinstance(saved, Network) else None
         self.network: Network | None = None
+        self.candidates: list[Evaluation] = []
+        self.failed: list[Network] = []
         self._best: Evaluation | None = None
+        self._origins: list[tuple[Network, str]] = []
+        self._may_replace = coverage.may_replace(root, corpus, progress)
 
-    @property
-    def best(self) -> Evaluation:
+    def evaluation(self) -> Evaluation:
         if not self._best:
             raise NoWorkingPolicy(
-                f"a compile or a link failed under every policy, so {self._folder} was not written."
-                "\n  After a timeout, raise --compilation_timeout. If the program only just fits "
-                "its memory,\n  run compiler-opt tune, which starts from the heuristic itself."
+                f"a compile or a link failed under every policy, so {self.directory} was not "
+                "written.\n  After a timeout, raise --compilation_timeout. If the program only "
+                "just fits its memory,\n  run compiler-opt tune, which starts from the heuristic."
             )
         return self._best
 
-    def open(
-        self,
-        baseline: Baseline,
-        start: Network,
-        origin: str,
-        measure: Callable[[Network], object],
-        clone: Callable[[], Network],
-    ) -> None:
-        """Measures what training starts from. `measure` must lead to `consider`."""
-        self._made_for = baseline.scope
-        self._extent = (len(baseline.corpus.modules), baseline.share)
-        self._may_replace = coverage.may_replace(self._root, *self._extent, self._observer)
-        if self._incumbent and not self._may_replace:
-            self._origins.append((self._incumbent, KEPT))
-        self._origins.append((start, origin))
-        # A policy that is already there stays until one beats it on today's corpus.
-        measure(self._incumbent or start)
-        if not self._best or self._best.score < _CLONE_TOLERANCE:
-            self._observer.say(
-                "That policy is worse than the heuristic here, so its clone competes."
-                if self._best
-                else "That policy fails to compile or link here, so the heuristic's clone competes."
-            )
-            self._origins.append((cloned := clone(), CLONE))
-            measure(cloned)
+    def note_origin(self, network: Network, origin: str) -> None:
+        """For a network that training did not make."""
+        self._origins.append((network, origin))
 
     def origin_of(self, network: Network) -> str | None:
-        return next((what for origin, what in self._origins if network.same_as(origin)), None)
+        if network == self.incumbent and not self._may_replace:
+            return KEPT
+        return next((origin for known, origin in self._origins if network == known), None)
 
-    def consider(self, network: Network, standing: Evaluation, broken: bool) -> dict[str, float]:
-        """Returns scalars for the curves.
+    def consider(self, network: Network, measured: Evaluation, known: "Known") -> bool:
+        """Saves the network if it is the best so far, and returns whether it is."""
+        gains = measured.score > 0
+        if measured.is_start == FIRST_GUESS and not gains:
+            return False
+        self.candidates.append(measured)
+        is_best = not self._best or (
+            self._may_replace
+            and measured.score > self._best.score
+            # A network that loses to the heuristic does not replace its clone, however slightly.
+            and (gains or measured.is_start == CLONE)
+        )
+        if is_best:
+            lacks_export = self._export and not self.directory.has_export_of(network)
+            if self._best or network != self.incumbent or lacks_export:
+                self.directory.write(network, self._scope, known=known, export=self._export)
+            self.network, self._best = network, measured
+        write_history(self._root, self.candidates, self.evaluation())
+        return is_best
 
-        `broken` says that a compile or a link failed. The sizes are then not the network's.
-        """
-        if broken:
-            if self._incumbent and not self._best:
-                self._set_incumbent_aside()
-            return {}
-        self.candidates.append(standing)
-        # A policy that loses to the heuristic does not replace its clone, however slightly.
-        eligible = standing.score > 0 or standing.is_start == CLONE
-        if not self._best or (self._may_replace and eligible and standing.score > self._best.score):
-            if self._best or not self._incumbent:
-                self._export(network)
-            self.network, self._best = network, standing
-            self._observer.gain(standing.gain)
-        write_history(self._root, self.candidates, self._best)
-        return {"gain/mean": 100 * standing.gain, "gain/best": 100 * self._best.gain}
-
-    def _set_incumbent_aside(self) -> None:
-        """It is not deleted: it may have taken hours, and the failure may be only a timeout."""
+    def reject(self, network: Network) -> None:
+        """A compile or a link failed under it."""
+        self.failed.append(network)
+        if self._best or network != self.incumbent:
+            return
+        # It is not deleted: it may have taken hours, and the failure may be only a timeout.
         places = (self._root / f"failed_policy_{number}" for number in itertools.count(1))
-        place = self._folder.rename(next(each for each in places if not each.exists()))
+        place = Path(self.directory).rename(next(each for each in places if not each.exists()))
         (self._root / HISTORY).unlink(missing_ok=True)
-        self._observer.say(f"{self._folder} does not build this corpus, and moves to {place}.")
-        self._incumbent = None
-        self._origins = [each for each in self._origins if each[1] != KEPT]
-        self._may_replace = coverage.may_replace(self._root, *self._extent, self._observer)
-
-    def _export(self, network: Network) -> None:
-        export.export(network, self._folder, self._names, self._seen(), self._made_for)
+        self._progress.say(f"{self.directory} does not build this corpus, and moves to {place}.")
+        self.incumbent = None
+        self._may_replace = coverage.may_replace(self._root, self._corpus, self._progress)

@@ -14,7 +14,11 @@ HISTORY = "history.json"
 _HARM_FACTOR = 4
 # The history is written anew each round, so it holds about this many programs' sizes at most.
 _HISTORY_ROWS = 5000
-# The origin of a saved policy that this run may not replace.
+
+# Where a policy is from, if training did not make it.
+CLONE = "the cloned heuristic"
+WARM_START = "the warm start"
+FIRST_GUESS = "the heuristic with a higher threshold"
 KEPT = "an earlier run's policy"
 
 
@@ -39,7 +43,7 @@ class Evaluation:
     # When it was measured, and the compiles that had ended when it last learned.
     seconds: float
     compiles: int
-    # What the policy is, if it is the one that training started from.
+    # What the policy is, if training did not make it.
     is_start: str | None
     # Whether the sizes are those of a sample of the modules.
     sampled: bool = False
@@ -47,6 +51,12 @@ class Evaluation:
     @property
     def gain(self) -> float:
         return statistics.fmean(program.gain for program in self.programs)
+
+    @property
+    def total_gain(self) -> float:
+        """Unlike in `gain`, a large program counts for more than a small one."""
+        before = sum(program.baseline_bytes for program in self.programs)
+        return 1 - sum(program.policy_bytes for program in self.programs) / before
 
     @property
     def score(self) -> float:

@@ -7,9 +7,9 @@ import numpy as np
 
 from compiler_opt.build.build import Build
 from compiler_opt.policy.sites import KeyLevel
-from compiler_opt.search.trial import CalleeCredit
+from compiler_opt.search.inlining import callee_credits
 
-_MAX_SITES_PER_FINDING = 12
+_MAX_SITES_PER_CALLEE = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Labels:
     features: np.ndarray
     inline: np.ndarray
     weight: np.ndarray
-    # The same for all rows of one finding, and again when the same sites are tested anew.
+    # The same for all rows of one callee's credit, and again when the same sites are tested anew.
     identity: np.ndarray
 
     def __len__(self) -> int:
@@ -61,9 +61,7 @@ class Labels:
         return cls(*(arrays[prefix + field.name] for field in dataclasses.fields(cls)))
 
 
-def from_findings(
-    before: Build, after: Build, findings: Sequence[CalleeCredit], cap: float
-) -> Labels:
+def from_builds(before: Build, after: Build, cap: float) -> Labels:
     """Labels the sites of whichever build won, with the answers that it gave.
 
     The two builds see different features: `callee_users` falls as a callee's sites are inlined.
@@ -76,22 +74,22 @@ def from_findings(
     new_pairs = 2 * (after.column("callers") + 3 * after.column("callees"))
 
     chosen: dict[bool, list[tuple[np.ndarray, bool, float, int]]] = {False: [], True: []}
-    for finding in findings:
-        saved = finding.credit.saved
-        weight = min(abs(saved) - 0.5 * finding.credit.disputed, cap)
+    for callee in callee_credits(before, after):
+        saved = callee.credit.saved
+        weight = min(abs(saved) - 0.5 * callee.credit.disputed, cap)
         if weight <= 0:
             continue
-        rows, won = finding.rows, saved > 0
+        rows, won = callee.rows, saved > 0
         keys = after.keys[rows, KeyLevel.SITE]
         if not won:
-            pairs = np.unique(new_pairs[rows]) + (not finding.inline)
+            pairs = np.unique(new_pairs[rows]) + (not callee.inline)
             spans = np.searchsorted(old_pairs, [pairs, pairs + 1]).T
             rows = np.concatenate([order[start:end] for start, end in spans])
             rows = rows[(before.keys[rows, KeyLevel.SITE, None] == np.unique(keys)).any(axis=1)]
         if len(rows):
-            rows = rows[:: -(-len(rows) // _MAX_SITES_PER_FINDING)]
-            identity = int(np.unique(keys).sum()) ^ finding.callee
-            chosen[won].append((rows, finding.inline == won, weight / len(rows), identity))
+            rows = rows[:: -(-len(rows) // _MAX_SITES_PER_CALLEE)]
+            identity = int(np.unique(keys).sum()) ^ callee.callee
+            chosen[won].append((rows, callee.inline == won, weight / len(rows), identity))
 
     parts = [Labels.empty(len(before.names))]
     for won, build in ((False, before), (True, after)):

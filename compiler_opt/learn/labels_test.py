@@ -2,25 +2,26 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compiler_opt.build.baseline import Baseline
-from compiler_opt.build.build import Build
-from compiler_opt.build.deployed import Deployed
-from compiler_opt.learn.labels import Labels, from_findings
-from compiler_opt.search.inlining import ChangeStats, Explorer
-from compiler_opt.search.trial import Trial
-from compiler_opt.testing.commands import Silent
+from compiler_opt.learn.labels import Labels, from_builds
+from compiler_opt.policy.network import Network
+from compiler_opt.policy.policy import Policy
+from compiler_opt.testing import builds
 from compiler_opt.testing.policies import eager
 
 
-def test_labels_are_the_answers_of_the_smaller_build(pool, corpus):
-    [(program, compiles)] = Baseline(pool, corpus, None, Silent()).programs
+def test_labels_are_the_answers_of_the_smaller_build(builder, corpus):
+    whole = builds.baseline(builder, corpus)
     # Without the module of `main`, whose one callee is exported and so stays.
-    base = Build.link(pool, compiles[1:], [program])
-    explorer, rng = Explorer(base, ChangeStats()), np.random.default_rng(0)
-    trials = [Trial(pool, base, Deployed(), explorer.plan(rng)) for _ in range(4)]
-    found = Labels.join([from_findings(base, *trial.finish(), cap=1000) for trial in trials])
+    base = builder.linker.link(whole.policy, whole.programs, whole.compiles[1:])
+    trials = builds.trials(builder, base, 4)
+    found = Labels.join([from_builds(base, trial.build, cap=1000) for trial in trials])
     assert found.inline.any() and not found.inline.all()
-    assert eager().agrees(base.names, found.features, found.inline)
+    assert np.array_equal(eager().margins(base.names, found.features) > 0, found.inline)
+
+    # Two networks' builds give labels too, whichever came first.
+    worse, better = (builder.build(base, Policy(each)) for each in (Network.threshold(5), eager()))
+    for pair in ((worse, better), (better, worse)):
+        assert from_builds(*pair, cap=1000).inline.tolist() == [True] * 16
 
 
 def test_a_new_measurement_replaces_the_old():

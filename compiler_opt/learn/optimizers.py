@@ -1,10 +1,8 @@
-"""Turns noisy gradients into directions to step in."""
+"""Turns noisy gradients into directions to step in. Cloning and evolution strategies use them."""
 
 from typing import NamedTuple
 
 import numpy as np
-
-_EPSILON = 1e-8
 
 
 class Moments(NamedTuple):
@@ -15,8 +13,8 @@ class Moments(NamedTuple):
     steps: int
 
     @classmethod
-    def zero(cls, dimensions: int) -> "Moments":
-        return cls(np.zeros(dimensions), np.zeros(dimensions), 0)
+    def zero(cls, dimensions: int, dtype: type = float) -> "Moments":
+        return cls(np.zeros(dimensions, dtype), np.zeros(dimensions, dtype), 0)
 
     def updated(self, gradient: np.ndarray, beta1: float, beta2: float) -> "Moments":
         """m = beta1 m + (1 - beta1) g, and v = beta2 v + (1 - beta2) g²."""
@@ -30,8 +28,8 @@ def momentum(moments: Moments) -> np.ndarray:
     return moments.first
 
 
-def adam(moments: Moments, beta1: float, beta2: float) -> np.ndarray:
+def adam(moments: Moments, beta1: float, beta2: float, epsilon: float = 1e-8) -> np.ndarray:
     """(m / (1 - beta1^t)) / (sqrt(v / (1 - beta2^t)) + eps) (Kingma and Ba, arXiv:1412.6980)."""
     assert moments.steps
     mean = moments.first / (1 - beta1**moments.steps)
-    return mean / (np.sqrt(moments.second / (1 - beta2**moments.steps)) + _EPSILON)
+    return mean / (np.sqrt(moments.second / (1 - beta2**moments.steps)) + epsilon)

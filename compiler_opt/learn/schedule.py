@@ -1,77 +1,109 @@
-"""Shares a round's compiles among the programs, and keeps the run inside its time budget."""
+"""Shares a round's compiles among the programs."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from compiler_opt.learn.course import Course
+from compiler_opt.build import time_plan
 
 # One trial and the trainer's own work fill this many cores.
-_CORES_WITHOUT_COVER = 2
+_CORES_ALWAYS_BUSY = 2
 # How long links, the first plans and an update keep workers waiting, besides the slowest compile.
 _SERIAL_SECONDS = 6
 
 
-@dataclasses.dataclass(frozen=True)
-class Turn:
-    course: Course
+class Workload(NamedTuple):
+    """What the schedule knows of a program."""
+
+    # Each module's compile. The estimates decide the shares, so that a seeded run repeats. The
+    # measured times decide only what still fits in the budget.
+    estimates: Sequence[float]
+    seconds: Sequence[float]
+    # What its running trials still need, on one core.
+    seconds_pending: float = 0
+    # The share of the program that recent trials found to save.
+    recent_yield: float = 0.01
+    trials_since_measure: int = 0
+
+
+class RoundPlan(NamedTuple):
+    """For one program."""
+
     measure: bool
     trials: int
-    # How many of them start while the measure compiles, and how many go on during the update.
+    # How many of the trials start while the measure compiles, and how many go on during the update.
     early: int = 0
     late: int = 0
 
 
 class Schedule:
-    def __init__(self, courses: Sequence[Course], trials_per_round: int) -> None:
-        self._courses = courses
+    def __init__(self, programs: int, trials_per_round: int) -> None:
         self._trials_per_round = trials_per_round
-        self._owed = [0.5] * len(courses)
+        # The fractions of a trial that each program has been due, but has not had.
+        self._owed = [0.5] * programs
 
-    def next_round(self, compile_seconds: float, workers: int) -> list[Turn]:
-        """Turns that take about `compile_seconds` of one core at most.
+    def next_round(
+        self, loads: Sequence[Workload], core_seconds: float, workers: int
+    ) -> list[RoundPlan]:
+        """Plans that take about `core_seconds` at most.
 
         Trials go by sqrt(share of the program that they save / their cost). A program is measured
-        after a round's worth of trials, and all are when the costliest is, to give a candidate.
+        after a round's worth of trials. All are when the costliest is, which gives a candidate.
 
         Many workers would idle through a round's two serial parts, the measure and the update. So
-        the round then grows until half of its trials cover each.
+        the round then grows until half of its trials fill each.
         """
-        rates = [math.sqrt(max(c.recent_yield, 1e-3) / c.cost) for c in self._courses]
-        cover = self._cover([rate / max(rates) for rate in rates], workers)
-        crowded = cover > self._trials_per_round
-        most = 2 * cover if crowded else self._trials_per_round
+        costs = [sum(load.estimates) for load in loads]
+        largest = max(max(load.estimates) for load in loads)
+        rates = [
+            math.sqrt(max(a.recent_yield, 1e-3) / b) for a, b in zip(loads, costs, strict=True)
+        ]
+        shares = [rate / max(rates) for rate in rates]
+        to_fill = 0
+        if workers > _CORES_ALWAYS_BUSY:
+            cost = sum(share * cost for share, cost in zip(shares, costs, strict=True))
+            to_fill = min(workers, int(workers * (_SERIAL_SECONDS + largest) / cost))
+        is_grown = to_fill > self._trials_per_round
         wanted = []
-        for index, rate in enumerate(rates):
-            self._owed[index] += most * rate / max(rates)
+        for index, share in enumerate(shares):
+            self._owed[index] += share * (2 * to_fill if is_grown else self._trials_per_round)
             wanted.append(int(self._owed[index]))
             self._owed[index] -= wanted[-1]
-        due = [c.trials_since_measure >= self._trials_per_round for c in self._courses]
-        costliest = max(range(len(due)), key=lambda index: self._courses[index].cost)
-        if due[costliest]:
+
+        due = [load.trials_since_measure >= self._trials_per_round for load in loads]
+        if due[costs.index(max(costs))]:
             due = [True] * len(due)
+        for load, measure in zip(loads, due, strict=True):
+            core_seconds -= load.seconds_pending + measure * sum(load.seconds)
+        granted = _grant(loads, wanted, shares, core_seconds, workers)
 
-        for course, measure in zip(self._courses, due, strict=True):
-            compile_seconds -= course.seconds_pending + measure * course.seconds_per_build
-        in_time = [c.core_seconds_alone(workers) <= compile_seconds for c in self._courses]
-        granted = [0] * len(wanted)
-        for number in range(max(wanted)):
-            for index in sorted(range(len(rates)), key=lambda index: -rates[index]):
-                seconds = self._courses[index].seconds_per_build
-                if number < wanted[index] and in_time[index] and seconds <= compile_seconds:
-                    granted[index] += 1
-                    compile_seconds -= seconds
+        if is_grown:
+            return [
+                RoundPlan(d, n, d * (n // 2), (n + 1) // 2)
+                for d, n in zip(due, granted, strict=True)
+            ]
         # A measure that is mostly one module leaves room for a trial beside it.
-        largest = max(course.cost_of_largest for course in self._courses)
-        lopsided = workers * largest > sum(course.cost for course in self._courses)
-        early = [trials // 2 if crowded else int(lopsided and trials > 2) for trials in granted]
-        late = [(trials + 1) // 2 if crowded else int(trials > 1) for trials in granted]
-        return list(map(Turn, self._courses, due, granted, early, late))
+        has_room = workers * largest > sum(costs)
+        return [
+            RoundPlan(measure, trials, int(measure and has_room and trials > 2), int(trials > 1))
+            for measure, trials in zip(due, granted, strict=True)
+        ]
 
-    def _cover(self, shares: Sequence[float], workers: int) -> int:
-        """The trials of the leading program that last, with the others', through a serial part."""
-        if workers <= _CORES_WITHOUT_COVER:
-            return 0
-        wait = _SERIAL_SECONDS + max(course.cost_of_largest for course in self._courses)
-        cost = sum(share * c.cost for share, c in zip(shares, self._courses, strict=True))
-        return min(workers, int(workers * wait / cost))
+
+def _grant(
+    loads: Sequence[Workload],
+    wanted: Sequence[int],
+    shares: Sequence[float],
+    core_seconds: float,
+    workers: int,
+) -> list[int]:
+    """As many of the `wanted` trials as fit, one for each program in turn."""
+    in_time = [workers * time_plan.wall_seconds(a.seconds, workers) <= core_seconds for a in loads]
+    granted = [0] * len(wanted)
+    for number in range(max(wanted)):
+        for index in sorted(range(len(loads)), key=lambda index: -shares[index]):
+            seconds = sum(loads[index].seconds)
+            if number < wanted[index] and in_time[index] and seconds <= core_seconds:
+                granted[index] += 1
+                core_seconds -= seconds
+    return granted

@@ -14,8 +14,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from compiler_opt.policy.model import columns
 from compiler_opt.policy.network import Network
-from compiler_opt.policy.protocol import columns
 
 # A component with less variance than this is rounding noise.
 _MIN_VARIANCE = 1e-6
@@ -66,12 +66,6 @@ class Subspace:
             else:
                 weights += [own_kernel + kernel[:, None], own_bias + bias]
         return Network(self.start.encoding, tuple(array.astype(np.float32) for array in weights))
-
-
-def distinct(network: Network, names: Sequence[str], sites: np.ndarray) -> np.ndarray:
-    """One of each kind of site that `network` can tell apart. Most are copies of a few."""
-    seen = sites[:, columns(network.inputs, names)]
-    return sites[np.unique(seen, axis=0, return_index=True)[1]]
 
 
 def _ramps(network: Network, names: Sequence[str], sites: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compiler_opt.learn.subspace import Subspace, distinct
+from compiler_opt.learn.subspace import Subspace
 from compiler_opt.policy.encoding import Encoding
 from compiler_opt.policy.network import Network
 
@@ -29,5 +29,6 @@ def test_the_directions_are_uncorrelated_and_equally_strong():
 
 
 def test_sites_that_are_all_alike_leave_one_direction():
-    sites = distinct(start(), NAMES, np.array([[1, 2, 3], [1, 9, 3]]))
+    sites = np.array([[1, 2, 3], [1, 9, 3]])
+    sites = sites[start().distinct(NAMES, sites)[0]]
     assert len(sites) == 1 and Subspace.fit(start(), NAMES, sites, 9).dimensions == 1

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from compiler_opt.build.progress import Progress
-from compiler_opt.learn.settings import NetworkSettings, Settings
-from compiler_opt.policy import directory
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.network import Network
+from compiler_opt.settings import NetworkSettings, Settings
 
 
 def network_or_answers(
@@ -16,29 +16,30 @@ def network_or_answers(
     names: Sequence[str],
     sites: np.ndarray,
     heuristic_answers: np.ndarray,
-    observer: Progress,
+    progress: Progress,
 ) -> Network | np.ndarray:
     """The warm start's network if it fits the settings, else the answers at `sites` to clone."""
     if not settings.training.warmstart_policy_dir:
         return heuristic_answers
-    folder = Path(settings.training.warmstart_policy_dir).expanduser()
-    advise = directory.load(folder).advisor(list(names))
-    network = directory.load_network(folder)
-    if network and settings.network.layers in (None, network.layers):
+    model = PolicyDirectory(Path(settings.training.warmstart_policy_dir).expanduser()).model()
+    advise = model.advisor(list(names))
+    # A network of one feature is a bare threshold, which could learn nothing more.
+    fits = isinstance(model, Network) and settings.network.layers in (None, model.layers)
+    if isinstance(model, Network) and fits and len(model.inputs) > 1:
         if _shapes_a_network(settings.network):
-            observer.say("The warm start keeps its own features and vocabulary.")
-        return network
+            progress.say("The warm start keeps its own features and vocabulary.")
+        return model
     return np.array([advise(site.tobytes()) for site in sites.astype(np.int64)])
 
 
 def announce_resuming(
-    unit: str, done: int, limit: int | None, settings: Settings, observer: Progress
+    unit: str, done: int, limit: int | None, settings: Settings, progress: Progress
 ) -> None:
-    observer.say(f"Resuming after {unit} {done}.")
+    progress.say(f"Resuming after {unit} {done}.")
     if limit is not None and done >= limit:
-        observer.say(f"The {unit}s are set to {limit} in all, so none is left to take.")
+        progress.say(f"The {unit}s are set to {limit} in all, so none is left to take.")
     if settings.training.warmstart_policy_dir or _shapes_a_network(settings.network):
-        observer.say("The checkpoint's network goes on, in place of a new start.")
+        progress.say("The checkpoint's network goes on, in place of a new start.")
 
 
 def _shapes_a_network(chosen: NetworkSettings) -> bool:

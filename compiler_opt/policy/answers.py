@@ -1,6 +1,6 @@
 """`answers.bin`: what the model says at a build's call sites, so that the launcher need not ask.
 
-Loading TFLite takes longer than many compiles. The file is only a cache: the launcher ignores one
+Loading NumPy takes longer than many compiles. The file is only a cache: the launcher ignores one
 that is stale or damaged, and runs the model for any site that it lacks. Its layout is
 
     stamp    16 bytes: a digest of the version, the model, clang's feature names and the rest
@@ -11,53 +11,45 @@ that is stale or damaged, and runs the model for any site that it lacks. Its lay
 from __future__ import annotations
 
 import sys
-from _bisect import bisect_left
 from _blake2 import blake2b
+from bisect import bisect_left
 
 from compiler_opt.policy import files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from pathlib import Path
+    from collections.abc import Callable, Iterable, Sequence
 
     import numpy as np
 
-FILE_NAME = "answers.bin"
+    # Clang's feature names, and for each module its sites' features and the model's answers there.
+    Known = tuple[Sequence[str], Iterable[tuple[np.ndarray, np.ndarray]]]
+    # Gives None for a site that it does not know.
+    LookUp = Callable[[bytes], bool | None]
+
 _FORMAT = f"version 1, {sys.byteorder}-endian".encode()
 _STAMP_BYTES = 16
 
 
-def write(
-    folder: Path, names: Sequence[str], features: np.ndarray, answers: np.ndarray | None = None
-) -> None:
-    """Adds the cache to a folder that has its model. `features` has a row per call site.
-
-    The model runs once per distinct row, unless `answers` holds what it said before exceptions.
-    """
+def render(known: Known, inputs: Sequence[str], model_digest: bytes) -> bytes:
+    """`inputs` are the features that the model reads."""
     import numpy as np
 
-    from compiler_opt.policy import directory
-    from compiler_opt.process import atomic
-
-    model = directory.load(folder)
-    advise = model.advisor(list(names))
-    mask = -np.isin(names, model.inputs).astype(np.int64)
-    entries: dict[int, int] = {}
-    for index, row in enumerate(features.reshape(-1, len(names))):
-        observation = (row & mask).tobytes()
-        if (key := _key(observation)) not in entries:
-            entries[key] = key | (advise(observation) if answers is None else bool(answers[index]))
-    body = mask.tobytes() + np.array(sorted(entries.values()), np.uint64).tobytes()
-    atomic.write(folder / FILE_NAME, _stamp(files.model_digest(str(folder)), names, body) + body)
+    names, modules = known
+    mask = -np.isin(names, inputs).astype(np.int64)
+    distinct: dict[bytes, bool] = {}
+    for features, given in modules:
+        rows = (features & mask).view(f"V{mask.nbytes}").ravel()
+        distinct.update(zip(rows.tolist(), given.tolist(), strict=True))
+    entries = sorted(_key(observation) | answer for observation, answer in distinct.items())
+    body = mask.tobytes() + np.array(entries, np.uint64).tobytes()
+    return _stamp(model_digest, names, body) + body
 
 
-def read(folder: str, model: bytes, names: Sequence[str]) -> Callable[[bytes], bool | None] | None:
-    """A look-up that gives None for an unknown site, if the cache is for the `model` digest."""
-    content = files.read(folder, FILE_NAME) or b""
+def parse(content: bytes, model_digest: bytes, names: Sequence[str]) -> LookUp:
     body = content[_STAMP_BYTES:]
-    if content[:_STAMP_BYTES] != _stamp(model, names, body):
-        return None
+    if content[:_STAMP_BYTES] != _stamp(model_digest, names, body):
+        return lambda _: None
     size = 8 * len(names)
     mask = int.from_bytes(body[:size], "little")
     entries = memoryview(body)[size:].cast("Q")
@@ -76,5 +68,5 @@ def _key(masked: bytes) -> int:
     return int.from_bytes(blake2b(masked, digest_size=8).digest(), "little") & ~1
 
 
-def _stamp(model: bytes, names: Sequence[str], body: bytes) -> bytes:
-    return files.digest(_FORMAT, model, " ".join(names).encode(), body)
+def _stamp(model_digest: bytes, names: Sequence[str], body: bytes) -> bytes:
+    return files.digest(_FORMAT, model_digest, " ".join(names).encode(), body)

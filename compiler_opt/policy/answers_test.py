@@ -1,45 +1,42 @@
-import shutil
-
 import numpy as np
 import pytest
 
-from compiler_opt.policy import answers, directory, files
+from compiler_opt.policy import directory
+from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.testing.policies import eager
 
 NAMES = ["node_count", "cost_estimate", "callee_users"]
 SITES = np.array([[1, -5, 9], [1, 50, 9], [1, 50, 2], [2, 50, 2]], np.int32)
 
 
-@pytest.fixture
-def folder(policy_dir, tmp_path):
-    shutil.copytree(policy_dir, tmp_path / "policy")
-    answers.write(tmp_path / "policy", NAMES, SITES)
-    return tmp_path / "policy"
+def write(folder, sites=SITES):
+    modules = [(part, eager().margins(NAMES, part) > 0) for part in (sites[:1], sites[1:])]
+    PolicyDirectory(folder).write(eager(), known=(NAMES, modules))
 
 
-def read(folder, names=NAMES):
-    return answers.read(str(folder), files.model_digest(str(folder)), names)
+def answers(folder, rows, names=NAMES):
+    look_up = PolicyDirectory(folder).cached_answers(PolicyDirectory(folder).model_digest(), names)
+    return [look_up(row.tobytes()) for row in np.array(rows, np.int64)]
 
 
-def test_holds_the_models_answers_whatever_the_features_that_it_ignores(folder):
-    look_up, model = read(folder), directory.load(folder).advisor(NAMES)
-    rows = [row.tobytes() for row in SITES + np.array([7, 0, 0], np.int64)]
-    assert list(map(look_up, rows)) == list(map(model, rows)) == [True, False, True, True]
-    assert look_up(np.array([1, 51, 9], np.int64).tobytes()) is None
+def test_holds_the_models_answers_whatever_the_features_that_it_ignores(tmp_path):
+    write(tmp_path)
+    assert answers(tmp_path, SITES + np.array([7, 0, 0])) == [True, False, True, True]
+    assert answers(tmp_path, [[1, 51, 9]]) == [None]
 
 
-def test_takes_recorded_answers_and_an_empty_build(folder):
-    written = (folder / answers.FILE_NAME).read_bytes()
-    answers.write(folder, NAMES, SITES, np.array([True, False, True, True]))
-    assert (folder / answers.FILE_NAME).read_bytes() == written
-    answers.write(folder, NAMES, SITES[:0])
-    assert read(folder)(bytes(24)) is None
+def test_takes_an_empty_build(tmp_path):
+    write(tmp_path, SITES[:0])
+    assert answers(tmp_path, SITES) == [None] * 4
 
 
-@pytest.mark.parametrize("name", [files.MODEL, files.OUTPUT_SPEC, answers.FILE_NAME])
-def test_is_ignored_once_a_file_changes(folder, name):
-    (folder / name).write_bytes((folder / name).read_bytes()[:-1])
-    assert read(folder) is None
+@pytest.mark.parametrize("name", [directory.NETWORK, directory.ANSWERS])
+def test_is_ignored_once_a_file_changes(tmp_path, name):
+    write(tmp_path)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-1])
+    assert answers(tmp_path, SITES) == [None] * 4
 
 
-def test_is_ignored_for_other_features(folder):
-    assert read(folder, NAMES[::-1]) is None
+def test_is_ignored_for_other_features(tmp_path):
+    write(tmp_path)
+    assert answers(tmp_path, SITES, NAMES[::-1]) == [None] * 4

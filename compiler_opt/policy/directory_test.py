@@ -4,30 +4,88 @@ import pytest
 
 from compiler_opt.errors import UserError
 from compiler_opt.policy import directory
+from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.policy.exceptions import Exceptions
+from compiler_opt.policy.network import Network
+from compiler_opt.policy.scope import Scope
+from compiler_opt.policy.tflite import TfliteModel
 from compiler_opt.testing.policies import eager
 
 
-def test_the_weights_come_back(policy_dir):
-    assert directory.load_network(policy_dir).same_as(eager())
+@pytest.fixture
+def folder(exported_dir, tmp_path):
+    return shutil.copytree(exported_dir, tmp_path / "policy")
 
 
-@pytest.mark.parametrize("name", ["model.tflite", "output_spec.json", "network.npz"])
-def test_a_file_that_is_cut_short_is_named(policy_dir, tmp_path, name):
-    folder = shutil.copytree(policy_dir, tmp_path / "policy")
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_what_is_written_comes_back(tmp_path):
+    scope = Scope(["-O2"], ["arm-none-eabi"], "22.1.0")
+    PolicyDirectory(tmp_path).write(eager(), scope, Exceptions({-5: True}, exclude_files=("a.c",)))
+    policy = PolicyDirectory(tmp_path).load(eager().inputs)
+    assert policy.model == eager() and policy.exceptions.sites == {-5: True}
+    assert vars(policy.scope) == vars(scope.replace(exclude_files=["a.c"], folder=str(tmp_path)))
+
+
+def test_a_new_model_takes_the_old_exports_away_and_leaves_the_users_files(folder):
+    (folder / "README").write_text("mine")
+    PolicyDirectory(folder).write(Network.threshold(9))
+    assert names(folder) == ["README", "manifest.json", "network.npz"]
+
+
+def test_a_model_from_another_directory_brings_its_exports_and_nothing_else(folder, tmp_path):
+    expected = names(folder)
+    (folder / "README").write_text("mine")
+    PolicyDirectory(tmp_path / "copy").write(PolicyDirectory(folder))
+    assert names(tmp_path / "copy") == expected
+
+
+def test_with_a_manifest_the_weights_decide_although_an_older_export_lies_there(folder, tmp_path):
+    PolicyDirectory(tmp_path / "new").write(Network.threshold(9))
+    before = PolicyDirectory(folder).model_digest()
+    shutil.copytree(tmp_path / "new", folder, dirs_exist_ok=True)
+    assert PolicyDirectory(folder).model() == Network.threshold(9)
+    assert PolicyDirectory(folder).model_digest() != before
+
+
+def test_without_a_manifest_the_weights_stand_in_only_for_their_own_export(folder):
+    (folder / directory.MANIFEST).unlink()
+    assert PolicyDirectory(folder).model() == eager()
+    Network(eager().encoding, tuple(3.7 * a for a in eager().weights)).write(folder / "network.npz")
+    assert isinstance(PolicyDirectory(folder).model(), TfliteModel)
+
+
+@pytest.mark.parametrize(
+    "name", ["model.tflite", "output_spec.json", "network.npz", "manifest.json"]
+)
+@pytest.mark.parametrize("is_missing", [False, True])
+def test_a_file_that_is_cut_short_or_missing_is_named(folder, name, is_missing):
     content = (folder / name).read_bytes()
     (folder / name).write_bytes(content[: len(content) // 2])
+    if is_missing and name != directory.MANIFEST:
+        (folder / name).unlink()
     with pytest.raises(UserError, match=name):
-        directory.load(folder)
-        directory.load_network(folder)
+        PolicyDirectory(folder).model()
+        PolicyDirectory(folder).tflite()
 
 
-def test_an_output_name_that_clang_would_silently_replace_is_refused(policy_dir, tmp_path):
-    spec = shutil.copytree(policy_dir, tmp_path / "policy") / "output_spec.json"
+def test_an_output_name_that_clang_would_silently_replace_is_refused(folder):
+    spec = folder / "output_spec.json"
     spec.write_text(spec.read_text().replace("Call", "Other"))
     with pytest.raises(UserError, match="has no output"):
-        directory.load(spec.parent)
+        PolicyDirectory(folder).tflite()
 
 
 def test_a_feature_that_clang_lacks_is_named(policy_dir):
     with pytest.raises(UserError, match="does not supply: callee_users"):
-        directory.load(policy_dir).advisor(["cost_estimate"])
+        PolicyDirectory(policy_dir).load(["cost_estimate"])
+
+
+def test_links_run_as_they_are_unless_a_policy_was_measured_there(policy_dir, tmp_path):
+    both, one = PolicyDirectory(tmp_path), PolicyDirectory(policy_dir)
+    both.write_for_lto(one, in_link=one)
+    assert both.in_link().model() == eager() and one.in_link() is None
+    both.write_for_lto(both, in_link=None)
+    assert both.in_link() is None and both.link.is_empty and both.model() == eager()

@@ -59,3 +59,10 @@ class Encoding:
         ramps *= self.scale
         ramps += self.offset
         return np.minimum(np.maximum(ramps, 0, out=ramps), 1, out=ramps)
+
+    def random_sites(self, count: int) -> np.ndarray:
+        """Rows of `inputs`, in which each feature lies at either end of one of its ramps."""
+        rng = np.random.default_rng(0)
+        ends = np.round(np.stack([-self.offset, 1 - self.offset]) / self.scale).astype(np.int64)
+        knots_by_input = (ends[:, self.source == each].ravel() for each in range(len(self.inputs)))
+        return np.column_stack([rng.choice(each, count) for each in knots_by_input])

@@ -1,7 +1,6 @@
 """What `--exclude_files` and `--exclude_functions` match.
 
-The launcher imports this on every compile, and few policies exclude anything, so the slow imports
-are inside the functions.
+Few policies exclude anything, so the slow imports are inside the functions.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""The files of a policy directory that decide its answers, read without slow imports."""
+"""Reads, parses and digests small files without slow imports."""
 
 import os
 from _blake2 import blake2b
@@ -8,15 +8,10 @@ from compiler_opt.errors import UserError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
     from typing import Any, TypeVar
 
     T = TypeVar("T")
-
-MODEL = "model.tflite"
-OUTPUT_SPEC = "output_spec.json"
-EXCEPTIONS = "exceptions.json"
-LTO = "lto.json"
 
 
 def read(folder: str, name: str) -> bytes | None:
@@ -28,19 +23,8 @@ def read(folder: str, name: str) -> bytes | None:
         return None
 
 
-def read_required(folder: str, name: str) -> bytes:
-    content = read(folder, name)
-    if content is None:
-        inner = os.path.join(folder, "saved_policy")
-        hint = "Give a trainer's saved_policy."
-        if os.path.isdir(inner):
-            hint = f"Did you mean {inner}?"
-        raise UserError(f"{folder} is not a policy directory: it has no {name}. {hint}")
-    return content
-
-
 def parse_json(content: bytes, path: str, version: int, convert: "Callable[[Any], T]") -> "T":
-    """`convert` of the file's fields. It may raise as it does on a field that is amiss."""
+    """Gives the file's fields to `convert`, whose errors then say that the file is damaged."""
     try:
         fields = quick_json.loads(content)
         if fields["version"] > version:
@@ -48,6 +32,12 @@ def parse_json(content: bytes, path: str, version: int, convert: "Callable[[Any]
         return convert(fields)
     except (ValueError, LookupError, TypeError) as error:
         raise UserError(f"{path} is damaged ({error!r}). Restore it, or shrink again.") from None
+
+
+def render_json(version: int, fields: "Mapping[str, Any]") -> str:
+    import json
+
+    return json.dumps({"version": version, **fields}, indent=1) + "\n"
 
 
 def strings(value: object) -> tuple[str, ...]:
@@ -63,7 +53,3 @@ def digest(*parts: bytes) -> bytes:
         state.update(len(part).to_bytes(8, "little"))
         state.update(part)
     return state.digest()
-
-
-def model_digest(folder: str) -> bytes:
-    return digest(read_required(folder, MODEL), read_required(folder, OUTPUT_SPEC))

@@ -1,7 +1,7 @@
 """Finds a compile among the modules that a policy lists, wherever the checkout and the build are.
 
 A module is known by its source. Its object counts only among namesakes, so that the name of the
-build folder does not matter. The launcher imports this, so it stays clear of slow imports.
+build folder does not matter.
 """
 
 import os

@@ -4,14 +4,19 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from compiler_opt.clang.channel import Advisor
+from compiler_opt.policy import archive
 from compiler_opt.policy.encoding import Encoding
-from compiler_opt.policy.protocol import columns
+from compiler_opt.policy.model import columns
 
+_VERSION = 1
 _BATCH = 4096
+# Closer to zero than this, the way that a machine rounds single precision might decide.
+CLOSE_MARGIN = 1e-2
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,6 +37,13 @@ class Network:
             weights += [rng.normal(0, rows**-0.5, (rows, width)), np.zeros(width)]
         return cls(encoding, tuple(array.astype(np.float32) for array in weights))
 
+    @classmethod
+    def threshold(cls, cost: int) -> "Network":
+        """Inlines where clang's estimate is below `cost`, as its -inline-threshold does."""
+        one = np.ones(1, np.float32)
+        encoding = Encoding(("cost_estimate",), np.zeros(1, int), one, (1 - cost) * one)
+        return cls(encoding, (-one[None], one / 2))
+
     @property
     def inputs(self) -> Sequence[str]:
         return self.encoding.inputs
@@ -40,8 +52,15 @@ class Network:
     def layers(self) -> tuple[int, ...]:
         return tuple(len(bias) for bias in self.weights[1:-2:2])
 
-    def same_as(self, other: "Network") -> bool:
-        return self.layers == other.layers and all(map(np.array_equal, self.weights, other.weights))
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Network) or self.layers != other.layers:
+            return False
+        pairs = zip(self.to_arrays().values(), other.to_arrays().values(), strict=True)
+        return all(itertools.starmap(np.array_equal, pairs))
+
+    def is_exported_in(self, tflite_model: bytes) -> bool:
+        """TFLite stores kernels transposed, which leaves the last one, a column, as it is."""
+        return self.weights[-2].tobytes() in tflite_model
 
     def advisor(self, names: list[str]) -> Advisor:
         margin = self.margin_of(names)
@@ -50,33 +69,47 @@ class Network:
     def margin_of(self, names: Sequence[str]) -> Callable[[bytes], float]:
         """A function of one observation, for one compile: most of its sites are look-alikes."""
         wanted = np.array(columns(self.inputs, names))
-        margin = functools.cache(lambda row: self._forward(np.frombuffer(row, np.int64)).item())
+        margin = functools.cache(
+            lambda row: self._forward(np.frombuffer(row, np.int64)[None]).item()
+        )
         return lambda observation: margin(np.frombuffer(observation, np.int64)[wanted].tobytes())
 
     def margins(self, names: Sequence[str], features: np.ndarray) -> np.ndarray:
-        wanted = columns(self.inputs, names)
-        margins = np.empty(len(features), np.float32)
-        for start in range(0, len(features), _BATCH):
-            batch = slice(start, start + _BATCH)
-            margins[batch] = self._forward(features[batch, wanted])[:, 0]
-        return margins
+        """Most sites look alike to a network, so it runs once for each that is distinct."""
+        first, group = self.distinct(names, features)
+        distinct = features[first][:, columns(self.inputs, names)]
+        batches = np.split(distinct, range(_BATCH, len(distinct), _BATCH))
+        return np.concatenate(list(map(self._forward, batches)))[group]
 
-    def agrees(self, names: Sequence[str], features: np.ndarray, answers: np.ndarray) -> bool:
-        # In growing pieces, because a network that differs mostly does so early.
-        edges = [0, 256, 2048, len(answers)]
-        return all(
-            np.array_equal(self.margins(names, features[start:end]) > 0, answers[start:end])
-            for start, end in itertools.pairwise(edges)
-        )
+    def distinct(self, names: Sequence[str], features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One row for each kind of site that it can tell apart, and the kind of each row."""
+        # Sorting a 64-bit hash of each row is much quicker than sorting the rows.
+        multipliers = np.random.default_rng(0).integers(2**63, size=len(names))
+        multipliers[~np.isin(names, self.inputs)] = 0
+        return np.unique(features @ multipliers, return_index=True, return_inverse=True)[1:]
 
     def _forward(self, features: np.ndarray) -> np.ndarray:
-        values = self.encoding(features)
+        """Close calls are redone in double precision, so that all machines answer alike."""
+        ramps = self.encoding(features)
+        margins = self._dense(ramps)
+        if (close := np.abs(margins) < CLOSE_MARGIN).any():
+            margins[close] = self._dense(ramps[close].astype(np.float64))
+        return margins
+
+    def _dense(self, values: np.ndarray) -> np.ndarray:
         for layer in range(0, len(self.weights), 2):
             if layer:
                 np.maximum(values, 0, out=values)
             values = values @ self.weights[layer]
             values += self.weights[layer + 1]
-        return values
+        return values[:, 0]
+
+    def to_bytes(self) -> bytes:
+        return archive.render(_VERSION, self.to_arrays())
+
+    @classmethod
+    def read(cls, path: str, remedy: str) -> "Network":
+        return archive.read(Path(path), _VERSION, remedy, cls.from_arrays)
 
     def to_arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
         arrays = {name: np.asarray(value) for name, value in vars(self.encoding).items()}

@@ -1,15 +1,12 @@
-"""Applies answers that are stored by site key. `sites` explains the keys.
-
-The launcher imports this on every compile, so it stays clear of slow imports.
-"""
+"""Applies answers that are stored by site key. `sites` explains the keys."""
 
 from _blake2 import blake2b
 from _collections_abc import Mapping, Sequence
-from _operator import mul
+from operator import mul
 
 from compiler_opt.clang.channel import DEFAULT, OVERWRITTEN_FEATURE, Advisor
 
-# Answers by key. Keys of different grains do not collide.
+# Answers by key. Keys of different levels do not collide.
 Overrides = Mapping[int, bool]
 
 _NEVER = {"node_count", "edge_count", DEFAULT, OVERWRITTEN_FEATURE}
@@ -24,19 +21,19 @@ _MASK = 2**64 - 1
 
 
 def multipliers(name: str) -> list[int]:
-    """A feature's unsigned multiplier for each grain, coarsest first."""
+    """A feature's unsigned multiplier for each key level, coarsest first."""
     return [
         0
         if name in left_out
-        else int.from_bytes(blake2b(f"{grain} {name}".encode(), digest_size=8).digest(), "little")
-        for grain, left_out in _LEFT_OUT.items()
+        else int.from_bytes(blake2b(f"{level} {name}".encode(), digest_size=8).digest(), "little")
+        for level, left_out in _LEFT_OUT.items()
     ]
 
 
 def overridden(advise: Advisor, names: Sequence[str], overrides: Overrides) -> Advisor:
     """Answers as the finest key in `overrides` says, and otherwise as `advise` does."""
-    # Each grain has a lane of one long integer, so that one pass over the features gives all keys.
-    shifts = [_LANE_BITS * grain for grain in range(len(_LEFT_OUT))]
+    # Each level has a lane of one long integer, so that one pass over the features gives all keys.
+    shifts = [_LANE_BITS * level for level in range(len(_LEFT_OUT))]
     packed = [sum(map(int.__lshift__, multipliers(name), shifts)) for name in names]
     finest_first = shifts[::-1]
 

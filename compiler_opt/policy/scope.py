@@ -1,22 +1,16 @@
-"""Where a policy may act: what it was made for, and the code that must stay as it is.
+"""Where a policy may act: what it was made for, and the code that must stay as it is."""
 
-The launcher imports this on every compile, so it stays clear of slow imports.
-"""
-
-import os
 from _collections_abc import Iterable
 
 from compiler_opt.clang import targets
 from compiler_opt.clang.ir_dump import FOR_SPEED, ModuleInfo
-from compiler_opt.policy import exclusions, files
+from compiler_opt.policy import exclusions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-FILE_NAME = "made_for.json"
 SIZE_LEVELS = ("-Os", "-Oz")
-_VERSION = 1
 
 
 class Scope:
@@ -48,35 +42,6 @@ class Scope:
         self.exclude_functions = tuple(exclude_functions)
         self.with_lto = with_lto
         self.folder = folder
-
-    @classmethod
-    def read(cls, folder: str, exceptions: "dict[str, Any]") -> "Scope":
-        """`exceptions` are the fields of the policy's `Exceptions`."""
-
-        def made_for(stored: "dict[str, Any]") -> "tuple[Any, ...]":
-            lists = (files.strings(stored[name]) for name in ("levels", "targets"))
-            return (*lists, str(stored["clang"]), bool(stored["thinlto_back_ends"]))
-
-        if (content := files.read(folder, FILE_NAME)) is not None:
-            fields = files.parse_json(content, os.path.join(folder, FILE_NAME), _VERSION, made_for)
-        else:
-            # Version 1 of exceptions.json may have a level. A policy without any is for size.
-            stored = files.read(folder, files.EXCEPTIONS) or b""
-            level = stored.partition(b'"level"')[2].split(b'"', 2)[1:2]
-            fields = (list(map(os.fsdecode, level)) or SIZE_LEVELS, (), "", False)
-        excluded = (exceptions[name] for name in ("exclude_files", "exclude_functions"))
-        scope = cls(*fields, *excluded)
-        scope.with_lto = os.path.exists(os.path.join(folder, files.LTO))
-        scope.folder = os.path.abspath(folder)
-        return scope
-
-    def to_json(self) -> str:
-        """The content of `FILE_NAME`. The exclusions are stored with the exceptions."""
-        import json
-
-        names = ("clang", "targets", "levels", "thinlto_back_ends")
-        fields = {"version": _VERSION, **{name: getattr(self, name) for name in names}}
-        return json.dumps(fields, indent=1) + "\n"
 
     def replace(self, **fields: "Any") -> "Scope":
         return Scope(**vars(self) | fields)

@@ -2,9 +2,9 @@
 
 Clang names neither caller nor callee when it asks, so a site is known by a hash of its features:
 
-    key = sum(feature * multiplier(grain, feature's name)) modulo 2**64
+    key = sum(feature * multiplier(level, feature's name)) modulo 2**64
 
-Coarser grains leave out more features and so match more sites. None counts the module's functions
+Coarser levels leave out more features and so match more sites. None counts the module's functions
 or calls, so a key survives edits elsewhere in the file. Policy directories store these keys: to
 change them is to change that format.
 """
@@ -15,9 +15,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from compiler_opt.policy.overrides import Overrides, multipliers, overridden
-
-__all__ = ["KeyLevel", "Overrides", "answers", "keys", "overridden"]
+from compiler_opt.policy.overrides import multipliers
 
 
 class KeyLevel(enum.IntEnum):
@@ -33,15 +31,5 @@ def _multipliers(names: tuple[str, ...]) -> np.ndarray:
 
 
 def keys(names: Sequence[str], features: np.ndarray) -> np.ndarray:
-    """A row per site and a column per grain: sum(feature * its multiplier) modulo 2**64."""
+    """A row per site and a column per level: sum(feature * its multiplier) modulo 2**64."""
     return features @ _multipliers(tuple(names))
-
-
-def answers(site_keys: np.ndarray, overrides: Overrides, otherwise: np.ndarray) -> np.ndarray:
-    """`overridden` for many sites at once, given their `keys` and the policy's own answers."""
-    result = otherwise.copy()
-    for column in site_keys.T:
-        for answer in (False, True):
-            chosen = [key for key, inline in overrides.items() if inline == answer]
-            result[np.isin(column, np.array(chosen, np.int64))] = answer
-    return result

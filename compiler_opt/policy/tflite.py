@@ -2,15 +2,18 @@
 
 import dataclasses
 import functools
+import json
 import struct
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tflite_runtime.interpreter import Interpreter, OpResolverType
 
-from compiler_opt.clang.channel import Advisor
-from compiler_opt.policy.protocol import columns
+from compiler_opt.clang.channel import DECISION, Advisor
+from compiler_opt.errors import UserError
+from compiler_opt.policy import directory
+from compiler_opt.policy.model import columns
 
 # Fields of the Model table in TFLite's schema.
 _OPERATOR_CODES, _BUFFERS = 1, 4
@@ -24,7 +27,7 @@ def _feature(tensor: dict[str, Any]) -> str:
     return tensor["name"].removeprefix(_INPUT_PREFIX).removesuffix(":0")
 
 
-def is_whole(model: bytes) -> bool:
+def _is_whole(model: bytes) -> bool:
     """TFLite does not check, and crashes on a file that is cut short.
 
     A flatbuffer is written back to front, so it ends with what the converter made first: an
@@ -53,7 +56,9 @@ def is_whole(model: bytes) -> bool:
     return model[4:8] == b"TFL3"
 
 
-def _interpreter(model: bytes) -> Interpreter:
+def _interpreter(model: bytes) -> Any:
+    from tflite_runtime.interpreter import Interpreter, OpResolverType  # Only [train] has it.
+
     # Without XNNPACK, as in clang: other kernels could round a close decision the other way.
     resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     interpreter = Interpreter(model_content=model, experimental_op_resolver_type=resolver)
@@ -62,19 +67,19 @@ def _interpreter(model: bytes) -> Interpreter:
 
 
 @dataclasses.dataclass(frozen=True)
-class TflitePolicy:
-    model: bytes = dataclasses.field(repr=False)
+class TfliteModel:
+    content: bytes = dataclasses.field(repr=False)
     # The decision's tensor, as `name:port`.
     output: str
 
     @functools.cached_property
     def inputs(self) -> Sequence[str]:
-        features = map(_feature, _interpreter(self.model).get_input_details())
+        features = map(_feature, _interpreter(self.content).get_input_details())
         return tuple(name for name in features if name not in ZERO_INPUTS)
 
-    def contract_violations(self) -> list[str]:
+    def _contract_violations(self) -> list[str]:
         """What clang would crash on or, worse, silently misread."""
-        interpreter = _interpreter(self.model)
+        interpreter = _interpreter(self.content)
         problems = []
         for position, tensor in enumerate(interpreter.get_input_details()):
             name = tensor["name"]
@@ -94,22 +99,60 @@ class TflitePolicy:
     def advisor(self, names: list[str]) -> Advisor:
         return _advisor(self, tuple(names))
 
+    def write(self, folder: Path) -> None:
+        """Writes the two files that a development-mode clang loads."""
+        name, _, port = self.output.rpartition(":")
+        tensor = {"name": name, "port": int(port), "type": "int64_t", "shape": [1]}
+        spec = [{"logging_name": DECISION, "tensor_spec": tensor}]
+        (folder / directory.OUTPUT_SPEC).write_text(json.dumps(spec) + "\n")
+        (folder / directory.TFLITE).write_bytes(self.content)
+
+
+def parse(content: bytes, spec: bytes, path: str, spec_path: str, remedy: str) -> TfliteModel:
+    """Refuses a model that clang would crash on or misread."""
+    if not _is_whole(content):
+        raise UserError(f"{path} is cut short, or is not a TFLite model. {remedy}")
+    model = TfliteModel(content, _decision_output(spec, spec_path))
+    try:
+        problems = model._contract_violations()
+    except (ValueError, RuntimeError) as error:
+        raise UserError(f"TFLite cannot load {path}: {error}\n  {remedy}") from None
+    if problems:
+        raise UserError(f"{path} does not fit clang: {'; '.join(problems)}")
+    return model
+
+
+def _decision_output(spec: bytes, path: str) -> str:
+    try:
+        first = json.loads(spec)[0]
+        tensor = first["tensor_spec"]
+        if (first["logging_name"], tensor["type"], tensor["shape"]) == (DECISION, "int64_t", [1]):
+            return f"{tensor['name']}:{tensor['port']}"
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON: {error}") from None
+    except (LookupError, TypeError):
+        pass
+    raise UserError(
+        f"{path} must be a list whose first entry has the logging_name {DECISION} "
+        "and a tensor_spec with a name, a port, the type int64_t and the shape [1]"
+    )
+
 
 # A worker meets the same sites build after build, and a look-up is twenty times faster than TFLite.
 @functools.lru_cache(maxsize=2)
-def _advisor(policy: TflitePolicy, names: tuple[str, ...]) -> Advisor:
-    interpreter = _interpreter(policy.model)
-    wanted = columns(policy.inputs, names)
+def _advisor(model: TfliteModel, names: tuple[str, ...]) -> Advisor:
+    interpreter = _interpreter(model.content)
+    wanted = columns(model.inputs, names)
     feeds = []
     for tensor in interpreter.get_input_details():
-        if _feature(tensor) in policy.inputs:
+        if _feature(tensor) in model.inputs:
             feeds.append(interpreter.tensor(tensor["index"]))
         else:
             interpreter.set_tensor(tensor["index"], np.zeros(tensor["shape"], tensor["dtype"]))
     [decision] = (
         interpreter.tensor(tensor["index"])
         for tensor in interpreter.get_output_details()
-        if tensor["name"] == policy.output
+        if tensor["name"] == model.output
     )
     selection = np.array(wanted, int)
 

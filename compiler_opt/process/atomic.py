@@ -1,5 +1,6 @@
 """Outputs that are whole or absent, whenever the process is killed or the power fails."""
 
+import atexit
 import contextlib
 import ctypes
 import errno
@@ -52,7 +53,7 @@ def temporary(path: Path) -> Iterator[Path]:
 
 @functools.cache
 def _cleaner() -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
+    shell = subprocess.Popen(
         ["/bin/sh", "-c", _CLEANER_SCRIPT],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
@@ -60,6 +61,8 @@ def _cleaner() -> subprocess.Popen[bytes]:
         cwd="/",
         start_new_session=True,
     )
+    atexit.register(shell.communicate)
+    return shell
 
 
 def _tell_cleaner() -> None:
@@ -109,26 +112,14 @@ def write(path: Path, content: bytes | str) -> None:
 
 
 @contextlib.contextmanager
-def new_directory(path: Path, keep_others: bool = False) -> Iterator[Path]:
-    """Yields an empty folder to fill, which replaces `path` if the block succeeds.
-
-    With `keep_others`, the old folder's entries stay unless the new one has their names.
-    """
+def new_directory(path: Path) -> Iterator[Path]:
+    """Yields an empty folder to fill, which replaces `path` if the block succeeds."""
     path = path.resolve()
     partial = _beside(path)
     shutil.rmtree(partial, ignore_errors=True)
     with _writing(path, partial), temporary(partial):
         partial.mkdir()
         yield partial
-        if keep_others and path.is_dir():
-            written = {entry.name for entry in partial.iterdir()}
-            shutil.copytree(
-                path,
-                partial,
-                symlinks=True,
-                ignore=lambda folder, _: written if folder == str(path) else (),
-                dirs_exist_ok=True,
-            )
         _flush_tree(partial)
         if path.is_dir():
             _exchange(partial, path)

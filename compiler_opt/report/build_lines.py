@@ -21,7 +21,7 @@ from compiler_opt.link.discovery.build_files import (
     MAKEFILES,
     read_text,
 )
-from compiler_opt.policy import link_policy
+from compiler_opt.policy.directory import PolicyDirectory
 
 _LAUNCHER = "compiler-opt-cc"
 _CMAKE_SCRIPT = Path(__file__).with_name("launcher.cmake")
@@ -54,7 +54,7 @@ def _cmake(launcher: list[str], in_link: bool, cache: str = "") -> dict[str, str
 
 def cmake_options(policy_path: Path) -> list[str]:
     """Arguments for `cmake`."""
-    options = _cmake(_launcher(policy_path), (policy_path / link_policy.FOLDER).exists())
+    options = _cmake(_launcher(policy_path), not PolicyDirectory(policy_path).link.is_empty)
     return [f"{name}={value}" for name, value in options.items()]
 
 

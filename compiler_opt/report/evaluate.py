@@ -9,16 +9,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from compiler_opt.build import guard, lto_build
-from compiler_opt.build.deployed import Deployed
-from compiler_opt.build.executor import Executor
+from compiler_opt.build import guard
+from compiler_opt.build.builder import Builder
+from compiler_opt.build.linker import Linker
 from compiler_opt.build.progress import Progress
 from compiler_opt.build.runner import Compiled, Job, Outcome
 from compiler_opt.corpus.corpus import Corpus, Program
 from compiler_opt.errors import UserError
 from compiler_opt.link import checks, sizes
 from compiler_opt.link.bitcode_inputs import is_bitcode
-from compiler_opt.policy import link_policy
+from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.policy.policy import Policy
 from compiler_opt.process import atomic
 from compiler_opt.process.cancellation import ProcessFailed
 from compiler_opt.report import breakdown, memory, objects, outputs, page
@@ -37,7 +38,7 @@ _GIVE_THE_LINK = "Give shrink that link with --link_command"
 class Background:
     """What the caller knows about the policy and the build, for the report to show."""
 
-    policy_path: Path | None = None
+    directory: PolicyDirectory | None = None
     # Seconds into the run, and the share of linked size saved by then.
     history: Sequence[tuple[float, float]] = ()
     # Advice on the build, and the bytes that following it saves, if measured.
@@ -63,7 +64,7 @@ class _Findings:
     modules: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     functions: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     # The policy directory, if it decides inside LTO links.
-    in_link: Path | None = None
+    in_link: PolicyDirectory | None = None
     # What the policy changes that it must not, or why the sizes are not the program's.
     problems: list[str] = dataclasses.field(default_factory=list)
     sections: dict[str, collections.Counter[str]] = dataclasses.field(
@@ -72,17 +73,17 @@ class _Findings:
 
 
 def evaluate(
-    pool: Executor,
+    builder: Builder,
     corpus: Corpus,
-    policy: Deployed,
+    policy: Policy,
     output: Path,
-    observer: Progress,
+    progress: Progress,
     background: Background | None = None,
 ) -> dict[str, Any]:
     """Writes `report.json`, `report.html` and `objects/` under `output`, and returns the report.
 
     A module that fails without the policy is left out of both sides. One that fails only with it
-    counts at its baseline size. Inside LTO links, the policy at `background.policy_path` decides.
+    counts at its baseline size. Inside LTO links, `background.directory` decides.
     """
     outputs.check_replaceable(output)
     background = background or Background()
@@ -96,16 +97,15 @@ def evaluate(
             f"the link of {corpus.unmeasured[0]} was not measured. {_GIVE_THE_LINK}"
         )
     if lto := {program.name for program in corpus.programs if program.uses_lto}:
-        path = background.policy_path
-        if path and policy.scope and link_policy.folder_of(str(path), policy.scope):
-            found.in_link = path
+        if background.directory and background.directory.in_link():
+            found.in_link = background.directory
         programs = (each.for_lto() if each.name in lto else each for each in corpus.programs)
         corpus = dataclasses.replace(corpus, programs=tuple(programs))
-    observer.stage("Evaluating")
+    progress.stage("Evaluating")
     with objects.replacing(output / "objects") as folder:
         built = [{side: objects.Objects(folder / side) for side in SIDES} for _ in corpus.programs]
-        rows = _compile(pool, corpus, policy, built, background.plain_objects, observer)
-        observer.stage("Linking")
+        rows = _compile(builder, corpus, policy, built, background.plain_objects, progress)
+        progress.stage("Linking")
         for program, sides in zip(corpus.programs, built, strict=True):
             modules = [rows[module.name] for module in program.modules]
             found.modules += modules
@@ -126,25 +126,25 @@ def evaluate(
                 program = Program(program.name, program.modules)  # Its own link needs them all.
             if sides["baseline"]:
                 growth = policy.exceptions.max_stack_growth
-                _link(pool, program, sides, modules, found, program.name in lto, growth)
+                _link(builder.linker, program, sides, modules, found, program.name in lto, growth)
         if not found.programs:
             raise UserError(
                 f"none of the {len(found.modules)} modules in {corpus.path} compiled.\n"
                 "  See clang's messages above, and extract the corpus again with this clang."
             )
-    report = _report(pool, found, background)
+    report = _report(builder, found, background)
     atomic.write(output / "report.json", json.dumps(report, indent=1) + "\n")
     atomic.write(output / "report.html", page.render(report))
     return report
 
 
 def _compile(
-    pool: Executor,
+    builder: Builder,
     corpus: Corpus,
-    policy: Deployed,
+    policy: Policy,
     built: list[dict[str, objects.Objects]],
     known: Mapping[str, bytes],
-    observer: Progress,
+    progress: Progress,
 ) -> dict[str, dict[str, Any]]:
     """Fills `built`, which has an entry per program, and returns a row per module."""
     rows: dict[str, dict[str, Any]] = {}
@@ -161,13 +161,15 @@ def _compile(
         if compiled.left_alone:
             row["left_alone"] = compiled.left_alone
         if not compiled.ok:
-            observer.failure(compiled)
+            progress.failure(compiled)
             in_full = next(failures) < _PROBLEMS_IN_FULL
             row["problem"] = compiled.problem[: None if in_full else _PROBLEM_LENGTH]
 
     # One side after the other, so that a module that hangs does so only once.
     jobs = []
-    results = pool.results([Job(m, None) for m in corpus.modules if m.name not in known], observer)
+    results = builder.executor.results(
+        [Job(m) for m in corpus.modules if m.name not in known], progress
+    )
     for module in corpus.modules:
         if (content := known.get(module.name)) is None:
             note(plain := next(results))
@@ -175,9 +177,9 @@ def _compile(
                 continue
             content = plain.object
         homes[module.name]["baseline"].add(module, content)
-        jobs.append(policy.job(module))
-    observer.stage("Evaluating the policy")
-    for ours in pool.results(jobs, observer):
+        jobs.append(Job.under(policy, module))
+    progress.stage("Evaluating the policy")
+    for ours in builder.executor.results(jobs, progress):
         note(ours)
         sides = homes[ours.module.name]
         content = ours.object if ours.ok else sides["baseline"][ours.module.name]
@@ -187,7 +189,7 @@ def _compile(
         paths = {name: path for sides in built for name, path in sides[side].paths.items()}
         # Bitcode has no code yet.
         paths = {name: path for name, path in paths.items() if not is_bitcode(str(path))}
-        measured = sizes.measure(pool.manager, pool.toolchain, list(paths.values()))
+        measured = sizes.measure(builder.manager, builder.toolchain, list(paths.values()))
         totals = {name: size.total for name, size in zip(paths, measured, strict=True)}
         for name, row in rows.items():
             row[f"{side}_bytes"] = totals.get(name)
@@ -195,7 +197,7 @@ def _compile(
 
 
 def _link(
-    pool: Executor,
+    linker: Linker,
     program: Program,
     built: dict[str, objects.Objects],
     modules: list[dict[str, Any]],
@@ -203,7 +205,7 @@ def _link(
     lto: bool,
     stack_growth: float,
 ) -> None:
-    tools = (pool.manager, pool.toolchain)
+    tools = (linker.manager, linker.toolchain)
     row: dict[str, Any] = {"name": program.name, "links": [each.name for each in program.links]}
     if lto:
         where = "in the link too" if found.in_link else "only before the link"
@@ -212,7 +214,7 @@ def _link(
         images = {}
         for side, in_link in zip(SIDES, (None, found.in_link if lto else None), strict=True):
             try:
-                made = lto_build.images(pool, program, built[side], in_link)
+                made = linker.images(program, built[side], in_link)
                 images[side] = stack.enter_context(made)
             except ProcessFailed as failure:
                 if side == "baseline":
@@ -227,7 +229,7 @@ def _link(
             }
             found.sections[side].update(breakdown.sections(images[side]))
         plain, ours = (
-            guard.inspect(pool, program, images[side], built[side], with_stack=True)
+            guard.inspect(linker, program, images[side], built[side], with_stack=True)
             for side in SIDES
         )
         row["memory"] = memory.rows(plain, ours)
@@ -241,9 +243,10 @@ def _link(
     found.programs.append(row)
 
 
-def _report(pool: Executor, found: _Findings, background: Background) -> dict[str, Any]:
-    programs, path, build = found.programs, background.policy_path, background.build
-    clang = pool.toolchain.clang
+def _report(builder: Builder, found: _Findings, background: Background) -> dict[str, Any]:
+    programs, build = found.programs, background.build
+    path = Path(background.directory) if background.directory else None
+    clang = builder.toolchain.clang
     steps = Instructions()
     if path:
         steps = instructions(path, clang, bool(found.in_link), build, background.targets)
@@ -258,7 +261,7 @@ def _report(pool: Executor, found: _Findings, background: Background) -> dict[st
     own = {row["name"]: row.pop("left_alone") for row in found.modules if "left_alone" in row}
     return {
         "version": _VERSION,
-        "clang": pool.toolchain.version,
+        "clang": builder.toolchain.version,
         **totals,
         "recommended": gains and not problems and not background.is_sample,
         "is_sample": background.is_sample,

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from compiler_opt.build.deployed import Deployed
 from compiler_opt.corpus.corpus import load
 from compiler_opt.errors import UserError
+from compiler_opt.policy.policy import Policy
 from compiler_opt.report import page
 from compiler_opt.report.evaluate import SIDES, Background, evaluate
 from compiler_opt.testing import commands, policies, projects
@@ -28,9 +28,9 @@ class Page(html.parser.HTMLParser):
         self.attributes.update(name for name, _ in attributes)
 
 
-def run(pool, corpus, output, background=None, observer=None):
-    observer = observer or commands.Silent()
-    report = evaluate(pool, corpus, Deployed(policies.eager()), output, observer, background)
+def run(builder, corpus, output, background=None, progress=None):
+    progress = progress or commands.Silent()
+    report = evaluate(builder, corpus, Policy(policies.eager()), output, progress, background)
     assert report == json.loads((output / "report.json").read_text())
     return report, Page((output / "report.html").read_bytes())
 
@@ -41,14 +41,14 @@ def output(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def evaluated(pool, corpus, output):
+def evaluated(builder, corpus, output):
     background = Background(
         output / "saved_policy",
         history=[(5, 0.01), (400, 0.042)],
         free_bytes=[("Link with --icf=safe.", 1234), ("Compile with -Oz.", None)],
         notes=["Tuning was still improving."],
     )
-    return run(pool, corpus, output, background)
+    return run(builder, corpus, output, background)
 
 
 @pytest.mark.parametrize("side", SIDES)
@@ -97,7 +97,7 @@ def test_inlined_functions_vanish_and_their_callers_grow(evaluated):
     assert "use_0_0(int)" in [row["name"] for row in functions["grew"]]
 
 
-def test_folded_functions_count_once(pool, tmp_path):
+def test_folded_functions_count_once(builder, tmp_path):
     source = """
         int effect(int);
         inline int left(int x) { return effect(x) + effect(x + 1) + effect(x + 2); }
@@ -105,13 +105,13 @@ def test_folded_functions_count_once(pool, tmp_path):
         int f(int x) { return left(x) - 1; }
         int g(int x) { return right(x) - 1; }
     """
-    report, shown = run(pool, load(projects.corpus(tmp_path, {"a.cc": source})), tmp_path)
+    report, shown = run(builder, load(projects.corpus(tmp_path, {"a.cc": source})), tmp_path)
     [gone] = report["functions"]["shrank"]
     assert (gone["name"], gone["folded_with"], gone["policy_bytes"]) == ("left(int)", 1, 0)
     assert "and 1 folded with it" in shown.text
 
 
-def test_outcomes_and_names_that_look_like_markup(pool, tmp_path):
+def test_outcomes_and_names_that_look_like_markup(builder, tmp_path):
     sources = {
         f"{MARKUP}.cc": projects.source(1)
         + f'int odd(int x) asm("{MARKUP}symbol");'
@@ -122,21 +122,21 @@ def test_outcomes_and_names_that_look_like_markup(pool, tmp_path):
     }
     folder = projects.corpus(tmp_path, sources)
     (folder / f"z{MARKUP}.cc.o.bc").write_text("not bitcode")
-    observer = commands.Silent()
+    progress = commands.Silent()
     background = Background(tmp_path / MARKUP, free_bytes=[(MARKUP, 1)], notes=[MARKUP])
-    report, shown = run(pool, load(folder), tmp_path, background, observer)
+    report, shown = run(builder, load(folder), tmp_path, background, progress)
 
     assert [row["outcome"] for row in report["modules"]] == ["compiled", "no decisions", "failed"]
     failed = report["modules"][2]
     assert failed["baseline_bytes"] is failed["policy_bytes"] is None
-    assert [each.module.name for each in observer.failures] == [failed["name"]]
+    assert [each.module.name for each in progress.failures] == [failed["name"]]
     assert " ".join(failed["problem"].split()) in shown.text
     assert "1 module of 3 failed" in shown.text
     assert f"{MARKUP}symbol" in shown.text and f" {MARKUP}.cc.o" in shown.text
     assert not shown.tags & {"img", "svg"}
 
 
-def test_a_module_that_fails_only_with_the_policy_counts_as_unchanged(pool, tmp_path):
+def test_a_module_that_fails_only_with_the_policy_counts_as_unchanged(builder, tmp_path):
     source = """
         int effect(int);
         __attribute__((error("was inlined"))) void trap();
@@ -146,34 +146,34 @@ def test_a_module_that_fails_only_with_the_policy_counts_as_unchanged(pool, tmp_
         }
         int f() { return once(1) - 1; }
     """
-    report, shown = run(pool, load(projects.corpus(tmp_path, {"a.cc": source})), tmp_path)
+    report, shown = run(builder, load(projects.corpus(tmp_path, {"a.cc": source})), tmp_path)
     assert report["baseline"] == report["policy"]
     assert "failed with the policy" in shown.text and "was inlined" in shown.text
 
 
-def test_webassembly_has_functions_but_no_sections(pool, tmp_path):
+def test_webassembly_has_functions_but_no_sections(builder, tmp_path):
     flags = ["-Oz", "--target=wasm32"]
     folder = projects.corpus(tmp_path, {"a.cc": projects.source(1)}, flags=flags)
-    report, shown = run(pool, load(folder), tmp_path)
+    report, shown = run(builder, load(folder), tmp_path)
     assert report["baseline"]["linked_bytes"] > 0 and not report["sections"]
     assert "once_1_2(int)" in shown.text
 
 
-def test_no_module_compiling_is_an_error(pool, corpus_dir, tmp_path):
+def test_no_module_compiling_is_an_error(builder, corpus_dir, tmp_path):
     shutil.copytree(corpus_dir, tmp_path / "corpus", ignore=shutil.ignore_patterns("*.bc"))
     with pytest.raises(UserError, match="none of the 3 modules"):
-        run(pool, load(tmp_path / "corpus"), tmp_path / "out")
+        run(builder, load(tmp_path / "corpus"), tmp_path / "out")
     assert not any((tmp_path / "out").iterdir())
 
 
-def test_only_its_own_objects_are_replaced(pool, corpus, evaluated, output, tmp_path):
+def test_only_its_own_objects_are_replaced(builder, corpus, evaluated, output, tmp_path):
     again = shutil.copytree(output, tmp_path / "again")
-    assert run(pool, corpus, again)[0]["modules"] == evaluated[0]["modules"]
+    assert run(builder, corpus, again)[0]["modules"] == evaluated[0]["modules"]
     for folder, name in [(again, "objects/policy/mine.o"), (tmp_path / "new", "objects/mine.o")]:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("mine")
         with pytest.raises(UserError, match=r"mine\.o, which evaluate did not write"):
-            run(pool, corpus, folder)
+            run(builder, corpus, folder)
         assert (folder / name).read_text() == "mine"
 
 

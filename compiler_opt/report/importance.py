@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from compiler_opt.policy.model import Model, columns
 from compiler_opt.policy.network import Network
-from compiler_opt.policy.protocol import Policy, columns
 from compiler_opt.report.shapley import Predictor, shapley_values
 
 _ORDER_PAIRS = 8
@@ -43,7 +43,7 @@ class Importance:
 
 
 def explain(
-    policy: Policy,
+    policy: Model,
     names: Sequence[str],
     examples: np.ndarray,
     rng: np.random.Generator,
@@ -60,7 +60,7 @@ def explain(
     return Importance(explained, tuple(names), expected, examples, values, model(examples[:, read]))
 
 
-def _model(policy: Policy) -> tuple[str, Predictor]:
+def _model(policy: Model) -> tuple[str, Predictor]:
     inputs = list(policy.inputs)
     if isinstance(policy, Network):
         # The logistic function, in a form that cannot overflow.

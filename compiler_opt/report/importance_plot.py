@@ -3,8 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from matplotlib.cm import ScalarMappable
-from matplotlib.figure import Figure
 
 from compiler_opt.process import atomic
 from compiler_opt.report.importance import Importance
@@ -15,6 +13,10 @@ _COLOURS = "coolwarm"
 
 
 def write(importance: Importance, path: Path) -> None:
+    # Only the train extra has Matplotlib, and --help must work without it.
+    from matplotlib.cm import ScalarMappable
+    from matplotlib.figure import Figure
+
     ranking = importance.ranking()[:_FEATURES]
     figure = Figure(figsize=(11, 2 + 0.33 * len(ranking)), dpi=130, layout="constrained")
     bars, dots = figure.subplots(1, 2, sharey=True, width_ratios=[1, 2])

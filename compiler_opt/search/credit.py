@@ -1,7 +1,7 @@
-"""Splits the difference between two links of a program among the decisions that caused it.
+"""Splits the difference between two links of a program among its causes.
 
-A cause is one callee's changed decisions. It touches the callers whose answer changed, whatever
-those were inlined into, and functions that appear, vanish or change their fold as a result. Then
+A cause is one change, or one callee's changed decisions. It touches the functions that it altered,
+whatever those were inlined into, and those that appear, vanish or change their fold as a result:
 
     saved(cause) = sum over touched functions of (charge before - charge after) / causes touching it
 
@@ -15,7 +15,7 @@ import dataclasses
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from compiler_opt.build.build import CallGraph
+from compiler_opt.build.build import Build, CallGraph
 from compiler_opt.link.image import Layout, Placement
 
 Cause = TypeVar("Cause", bound=Hashable)
@@ -24,7 +24,9 @@ Cause = TypeVar("Cause", bound=Hashable)
 _CASCADE_DEPTH = 4
 
 
-class Change(NamedTuple):
+class Reach(NamedTuple):
+    """The functions whose code a cause changed, and those that it may have removed or added."""
+
     callers: Iterable[int]
     callees: Iterable[int]
 
@@ -40,15 +42,19 @@ class Credit:
 _Move = tuple[Placement | None, Placement | None]
 
 
+def between(reaches: Mapping[Cause, Reach], before: Build, after: Build) -> dict[Cause, Credit]:
+    return assign(reaches, before.layout, after.layout, (before.graph, after.graph))
+
+
 def assign(
-    changes: Mapping[Cause, Change], before: Layout, after: Layout, graphs: Sequence[CallGraph]
+    reaches: Mapping[Cause, Reach], before: Layout, after: Layout, graphs: Sequence[CallGraph]
 ) -> dict[Cause, Credit]:
     """`graphs` are the call graphs of the two builds."""
     moves: dict[_Move, list[int]] = collections.defaultdict(list)
     for function in {**before, **after}:
         moves[before.get(function), after.get(function)].append(function)
-    touched = _touched(changes, graphs)
-    _spread_to_side_effects(touched, changes, moves, graphs)
+    touched = _touched(reaches, graphs)
+    _spread_to_side_effects(touched, reaches, moves, graphs)
     causes = {
         move: {cause for function in functions for cause in touched.get(function, ())}
         for move, functions in moves.items()
@@ -65,7 +71,7 @@ def assign(
                 for move in group:
                     saved[move] += sign * copy.size / len(group)
 
-    credits = {cause: Credit() for cause in changes}
+    credits = {cause: Credit() for cause in reaches}
     for move, amount in saved.items():
         count = len(causes[move])
         for cause in causes[move]:
@@ -74,12 +80,12 @@ def assign(
     return credits
 
 
-def _touched(changes: Mapping[Cause, Change], graphs: Sequence[CallGraph]) -> dict[int, set[Cause]]:
+def _touched(reaches: Mapping[Cause, Reach], graphs: Sequence[CallGraph]) -> dict[int, set[Cause]]:
     touched: dict[int, set[Cause]] = collections.defaultdict(set)
-    for cause, change in changes.items():
-        pending = list(change.callers)
+    for cause, reach in reaches.items():
+        pending = list(reach.callers)
         # Inlining a callee's last call but one makes the last one worth inlining, and conversely.
-        for callee in change.callees:
+        for callee in reach.callees:
             before, after = (set(graph.inlined_into.get(callee, ())) for graph in graphs)
             pending += before ^ after
         while pending:
@@ -93,7 +99,7 @@ def _touched(changes: Mapping[Cause, Change], graphs: Sequence[CallGraph]) -> di
 
 def _spread_to_side_effects(
     touched: dict[int, set[Cause]],
-    changes: Mapping[Cause, Change],
+    reaches: Mapping[Cause, Reach],
     moves: Mapping[_Move, list[int]],
     graphs: Sequence[CallGraph],
 ) -> None:
@@ -107,8 +113,8 @@ def _spread_to_side_effects(
         elif old.size != new.size or destinations[old] > 1 or origins[new] > 1:
             altered.update(functions)
 
-    for cause, change in changes.items():
-        for callee in came_or_went.intersection(change.callees):
+    for cause, reach in reaches.items():
+        for callee in came_or_went.intersection(reach.callees):
             touched.setdefault(callee, set()).add(cause)
 
     for _ in range(_CASCADE_DEPTH):

@@ -1,256 +1,198 @@
-"""Chooses which decisions to change in the next build.
+"""Inlining as a kind of change: the other answer at some call sites.
 
-One build can test many changes, as long as no two reach the same function. Changes are taken
-greedily, best first, by what changes of their kind have saved so far per function that they
-occupied. Those near the policy's margin, and those never tried, come sooner.
+One build can test many changes, as long as no two reach the same function. They are taken greedily,
+best first, by what changes of their sort have saved so far per function that they occupied. Those
+that the model is unsure of, and those never tried, come sooner.
 """
 
+import copy
 import dataclasses
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from compiler_opt.build.build import Build
-from compiler_opt.policy.sites import KeyLevel
+from compiler_opt.policy.network import Network
+from compiler_opt.policy.policy import Policy
+from compiler_opt.search import credit
+from compiler_opt.search.change import Change
+from compiler_opt.search.credit import Credit, Reach
+from compiler_opt.search.inlining_candidates import SORTS, Candidates
 
-# A group is all sites of one key, or all sites of one callee: it vanishes only with its last call.
-_WHOLE_CALLEE = len(KeyLevel)
-_COUNT_EDGES = np.array([2, 3, 5, 9])
-_COST_EDGES = np.array([-1000, -40, -25, -15, -5, 5, 15, 30, 50, 80, 150, 300, 800])
-_KINDS = (len(KeyLevel) + 1, 2, len(_COUNT_EDGES) + 1, len(_COST_EDGES) + 1, 2)
-# Inlining more than this, in clang's cost units, never pays and makes compiles slow.
-_MAX_COPIED_COST = 3000
+# A sort of change starts out as if it had been tried on this many functions, and saved its prior.
 _PRIOR_FUNCTIONS = 10
-_MAX_CANDIDATES = 30_000
-
-_MAX_PARTS = 3
-_FEW_CALLERS = 2
+# One change counts for at most this many bytes towards its sort.
+_MAX_SAVED = 200
 # What a candidate's score, the log of its expected saving, loses per try and per unit of margin.
-_PER_TRY = 3
-_PER_MARGIN = 0.15
+_PER_TRY, _PER_MARGIN = 3, 0.15
+_MAX_CANDIDATES = 30_000
+# How many candidates may be joined into one change.
+_MAX_PARTS = 3
+
+# Many trials start from one build, and finding its candidates takes longer than choosing some.
+_candidates: weakref.WeakKeyDictionary[Build, dict[bool, Candidates]] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True)
-class Flip:
-    """Changes the answer at every site of the program that has one of these keys."""
-
+class InliningChange(Change):
+    # By site key. They hold at every site of the program that has the key.
     answers: dict[int, bool]
-    # The callees that it may make appear or vanish.
-    callees: frozenset[int]
-    kind: int
-    # The functions that it may change, the callees among them.
-    functions: frozenset[int]
+    # Its candidate's sort, and its identity, which is the same in later builds.
+    sort: int = 0
+    identity: int = 0
 
-    def joined(self, other: "Flip") -> "Flip":
-        answers, functions = other.answers | self.answers, self.functions | other.functions
-        return Flip(answers, self.callees | other.callees, self.kind, functions)
+    @classmethod
+    def apply(cls, changes: Sequence["InliningChange"], policy: Policy, base: Build) -> Policy:
+        new = {key: inline for change in changes for key, inline in change.answers.items()}
+        kept = dict(policy.exceptions.sites)
+        if kept:
+            # An exception with a finer key would outrank the change, so it goes.
+            for key in base.keys[np.logical_or.accumulate(base.has_key(new), axis=1)].tolist():
+                kept.pop(key, None)
+        return policy.with_exceptions(sites=kept | new)
 
+    @classmethod
+    def trace(cls, changes: Sequence["InliningChange"], base: Build, build: Build) -> list[Reach]:
+        owners = {key: index for index, change in enumerate(changes) for key in change.answers}
+        rows = _changed_rows(base, build)
+        callers, callees = (build.column(name)[rows].tolist() for name in ("callers", "callees"))
+        reached: list[tuple[set[int], set[int]]] = [(set(), set()) for _ in changes]
+        finest_first = build.keys[rows, ::-1].tolist()
+        for caller, callee, keys in zip(callers, callees, finest_first, strict=True):
+            if (owner := next((owners[key] for key in keys if key in owners), None)) is not None:
+                reached[owner][0].add(caller)
+                reached[owner][1].add(callee)
+        return [Reach(*each) for each in reached]
 
-class ChangeStats:
-    """What earlier flips in one program gave."""
+    def includes(self, other: Change) -> bool:
+        return isinstance(other, InliningChange) and other.answers.items() <= self.answers.items()
 
-    def __init__(self) -> None:
-        self.saved = np.zeros(np.prod(_KINDS))
-        self.functions = np.zeros(np.prod(_KINDS))
-        self.tries: dict[int, int] = {}
-
-    def record(self, flip: Flip, saved: float) -> None:
-        self.saved[flip.kind] += min(max(saved, 0), 200)
-        self.functions[flip.kind] += len(flip.functions)
-
-    def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
-        tries = np.array(list(self.tries.items()), np.int64).reshape(-1, 2)
-        return {f"{prefix}yields": np.stack([self.saved, self.functions]), f"{prefix}tries": tries}
-
-    def restore(self, arrays: Mapping[str, np.ndarray], prefix: str) -> None:
-        self.tries = dict(arrays[f"{prefix}tries"].tolist())
-        # The yields are only a cache, which other kinds of flip make useless.
-        if arrays[f"{prefix}yields"].shape[1:] == self.saved.shape:
-            self.saved, self.functions = arrays[f"{prefix}yields"]
-
-    def age(self, factor: float) -> None:
-        self.saved *= factor
-        self.functions *= factor
+    def joined(self, other: "InliningChange") -> "InliningChange":
+        functions, may_remove = self.functions | other.functions, self.may_remove | other.may_remove
+        answers = other.answers | self.answers
+        return InliningChange(functions, may_remove, answers, self.sort, self.identity)
 
 
-class _Groups:
-    """Rows grouped by equal values."""
+@dataclasses.dataclass(frozen=True)
+class CalleeCredit:
+    """What the other answer at one callee's sites saved. Training learns from these."""
 
-    def __init__(self, values: np.ndarray) -> None:
-        self.order = np.argsort(values, kind="stable")
-        ordered = values[self.order]
-        self.starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
-        self.values = ordered[self.starts]
-        self.first = self.order[self.starts]
-        self.ends = np.append(self.starts[1:], len(values))
-        self.of_row = np.empty(len(values), np.int64)
-        self.of_row[self.order] = np.repeat(np.arange(len(self.starts)), self.ends - self.starts)
-
-    def rows(self, group: int) -> np.ndarray:
-        return self.order[self.starts[group] : self.ends[group]]
-
-    def sum(self, per_row: np.ndarray) -> np.ndarray:
-        return np.bincount(self.of_row, per_row, len(self.starts))
+    callee: int
+    inline: bool
+    rows: np.ndarray  # Of the later build.
+    credit: Credit
 
 
-class Explorer:
-    """Plans builds that differ from `base`, which has at least one decision."""
+def callee_credits(before: Build, after: Build) -> list[CalleeCredit]:
+    """The builds may differ in their exceptions, or in their networks."""
+    callers, callees, inlined = map(after.column, ("callers", "callees", "inlined"))
+    groups: dict[tuple[int, bool], list[int]] = {}
+    for row in _changed_rows(before, after).tolist():
+        groups.setdefault((int(callees[row]), bool(inlined[row])), []).append(row)
+    reaches = {group: Reach(callers[rows].tolist(), group[:1]) for group, rows in groups.items()}
+    credits = credit.between(reaches, before, after)
+    return [CalleeCredit(*group, np.array(rows), credits[group]) for group, rows in groups.items()]
 
-    def __init__(
+
+def _changed_rows(before: Build, after: Build) -> np.ndarray:
+    """The rows of `after` at which the earlier policy would have answered otherwise."""
+    model, by_model = before.policy.model, after.column("by_model")
+    if isinstance(model, Network) and model != after.policy.model:
+        margins = (model.margins(after.names, each.decisions.features) for each in after.compiles)
+        by_model = np.concatenate(list(margins)) > 0
+    earlier = after.answers_with(before.policy.exceptions.sites, by_model)
+    return np.flatnonzero(earlier != after.column("inlined"))
+
+
+class InliningProposer:
+    """Keeps, for each sort of change, the bytes saved and the functions occupied so far."""
+
+    kind: ClassVar[type[Change]] = InliningChange
+
+    def __init__(self, thorough: bool = False) -> None:
+        """`thorough` also tries what no model could learn: single sites, and changes in pairs."""
+        self._thorough = thorough
+        self._yields = np.zeros((2, SORTS))
+        # By a candidate's identity.
+        self._tries: dict[int, int] = {}
+
+    def propose(
         self,
         base: Build,
-        experience: ChangeStats,
-        margins: Callable[[np.ndarray], np.ndarray] | None = None,
-        thorough: bool = False,
-    ) -> None:
-        """`thorough` also tries what no policy could learn: single sites, and flips in pairs."""
-        self._thorough = thorough
-        self._experience = experience
-        self._graph = base.graph
-        callers, callees, inlined = map(base.column, ("callers", "callees", "inlined"))
-        # Many modules hold the same function; one copy of each of its sites is enough.
-        rows = _Groups(
-            base.keys[:, KeyLevel.EXACT if thorough else KeyLevel.SITE]
-            + 3 * callers
-            + 5 * callees
-            + inlined
-        ).first
-        self._callers, self._callees, self._inlined = callers[rows], callees[rows], inlined[rows]
-        self._keys = base.keys[rows]
-        features = base.features(rows)
-        cost = features[:, base.names.index("cost_estimate")]
-        margin = np.abs(margins(features)) if margins else np.zeros(len(rows))
-
-        layout = base.layout
-        folds = np.array([layout[f].address if f in layout else f for f in self._callees.tolist()])
-        emitted = folds != self._callees
-        # Doubling leaves the lowest bit for the answer, so that a group has only one.
-        self._groups = [_Groups(2 * self._keys[:, grain] + self._inlined) for grain in KeyLevel]
-        self._groups.append(_Groups(2 * folds + self._inlined))
-
-        columns = []
-        for level, groups in enumerate(self._groups):
-            if level == KeyLevel.EXACT and not thorough:
+        rng: np.random.Generator,
+        taken: Sequence[Change] = (),
+        share: tuple[int, int] = (0, 1),
+    ) -> list[InliningChange]:
+        """Copies that propose at the same time each start with their `share` of the candidates."""
+        if not base.rows:
+            return []
+        known = _candidates.setdefault(base, {})
+        if self._thorough not in known:
+            known[self._thorough] = Candidates(base, self._thorough)
+        candidates = known[self._thorough]
+        changes: dict[int, InliningChange] = {}
+        # Changes are numbered, those in `taken` first. Each function belongs to at most one.
+        owners = {function: n for n, change in enumerate(taken) for function in change.functions}
+        # How many more candidates may be joined to each.
+        room = [0] * len(taken)
+        for candidate in self._best_first(candidates, rng, share):
+            if not (placed := candidates.place(candidate, owners, room)):
                 continue
-            count = groups.ends - groups.starts
-            inline = ~self._inlined[groups.first]
-            mean_cost = groups.sum(cost) / count
-            identity = groups.values
-            # Inlining the only call copies nothing, if the callee then goes.
-            copies = count.astype(float)
-            if level == _WHOLE_CALLEE:
-                identity = (
-                    2 * (self._callees + self._keys[:, KeyLevel.CALLEE])[groups.first] + inline
-                )
-                copies -= 1
-            copied = np.where(inline, copies * np.maximum(mean_cost, 0), 0)
-            expected_loss = np.where(inline, copied, np.clip(-mean_cost, 0, 100) * 4)
-            kind = np.ravel_multi_index(
-                (
-                    np.full(len(count), level),
-                    inline.astype(int),
-                    np.digitize(count, _COUNT_EDGES),
-                    np.digitize(mean_cost, _COST_EDGES),
-                    emitted[groups.first].astype(int),
-                ),
-                _KINDS,
-            )
-            useful = copied <= _MAX_COPIED_COST
-            if level != _WHOLE_CALLEE:
-                # A group that is the same as a coarser one is tried as that one.
-                for coarser in (self._groups[_WHOLE_CALLEE], *self._groups[:level]):
-                    outer = coarser.of_row[groups.first]
-                    inside = groups.sum(coarser.of_row == outer[groups.of_row]) == count
-                    useful &= ~inside | ((coarser.ends - coarser.starts)[outer] != count)
-            candidates = np.flatnonzero(useful)
-            table = (identity, kind, 3 / (1 + expected_loss / 50) ** 2, groups.sum(margin) / count)
-            columns.append(
-                (np.full(len(candidates), level), candidates, *(c[candidates] for c in table))
-            )
-        self._level, self._group, self._identity, self._kind, self._prior, self._margin = map(
-            np.concatenate, zip(*columns, strict=True)
-        )
-
-    def plan(self, rng: np.random.Generator, first: Sequence[Flip] = ()) -> list[Flip]:
-        """Flips of which no two reach the same function, starting with `first`."""
-        flips = list(first)
-        owners = {
-            function: index for index, flip in enumerate(flips) for function in flip.functions
-        }
-        # How many more parts each flip may take. One that was tried alone gets company.
-        room = [0] * len(flips)
-        tries = self._experience.tries
-        for candidate in self.best_first(rng):
-            flip, owner = self._flip(candidate, owners, room)
-            if flip is None:
-                continue
+            functions, may_remove, answers, owner = placed
+            sort, identity = int(candidates.sort[candidate]), int(candidates.identity[candidate])
+            change = InliningChange(functions, may_remove, answers, sort, identity)
             if owner is None:
-                identity = int(self._identity[candidate])
-                retried = self._thorough and identity in tries
-                tries[identity] = tries.get(identity, 0) + 1
-                owner = len(flips)
-                flips.append(flip)
-                room.append(int(rng.integers(_MAX_PARTS)) if retried else 0)
-            elif flips[owner].callees.isdisjoint(flip.callees):
-                flips[owner] = flips[owner].joined(flip)
+                # A candidate that did not pay alone may pay together with a neighbour.
+                is_retry = self._thorough and identity in self._tries
+                owner = len(room)
+                changes[owner] = change
+                room.append(int(rng.integers(_MAX_PARTS)) if is_retry else 0)
+            elif changes[owner].may_remove.isdisjoint(change.may_remove):
+                changes[owner] = changes[owner].joined(change)
                 room[owner] -= 1
             else:
                 continue
-            owners.update(dict.fromkeys(flip.functions, owner))
-        return flips
+            owners.update(dict.fromkeys(change.functions, owner))
+        self.note_tried(list(changes.values()))
+        return list(changes.values())
 
-    def _flip(
-        self, candidate: int, owners: Mapping[int, int], room: Sequence[int]
-    ) -> tuple[Flip | None, int | None]:
-        """The candidate's flip, and the one that it overlaps. None if that has no room for it."""
-        level = self._level[candidate]
-        rows = self._groups[level].rows(self._group[candidate])
-        owner = owners.get(self._callers[rows[0]])
-        if owner is not None and not room[owner]:
-            return None, None
-        grain = KeyLevel.SITE if level == _WHOLE_CALLEE else level
-        answers = dict.fromkeys(self._keys[rows, grain].tolist(), not self._inlined[rows[0]])
-        if level == _WHOLE_CALLEE:
-            # Look-alike sites of other callees change too.
-            by_key = self._groups[grain]
-            rows = np.concatenate([by_key.rows(g) for g in set(by_key.of_row[rows].tolist())])
+    def note_tried(self, changes: Sequence[InliningChange]) -> None:
+        for change in changes:
+            self._tries[change.identity] = self._tries.get(change.identity, 0) + 1
 
-        callees = frozenset(self._callees[rows].tolist())
-        if self._thorough and level != _WHOLE_CALLEE and not self._inlined[rows[0]]:
-            # A callee with many other calls stays whatever happens here, so flips may share it.
-            spare = len(rows) + _FEW_CALLERS
-            callees = frozenset(c for c in callees if len(self._graph.called_by[c]) <= spare)
-        reached = set(callees)
-        for function in itertools.chain(callees, self._holders(rows, callees)):
-            if function in owners and owners[function] != owner:
-                if owner is not None or not room[owners[function]]:
-                    return None, None
-                owner = owners[function]
-            reached.add(function)
-        return Flip(answers, callees, int(self._kind[candidate]), frozenset(reached)), owner
+    def record(self, change: InliningChange, saved: float) -> None:
+        self._yields[0, change.sort] += min(max(saved, 0), _MAX_SAVED)
+        self._yields[1, change.sort] += len(change.functions)
 
-    def _holders(self, rows: np.ndarray, callees: frozenset[int]) -> Iterator[int]:
-        """The callers of `rows`, and all that those were inlined into."""
-        seen = set()
-        pending = self._callers[rows].tolist()
-        for callee in callees:
-            # With few calls left, the answer at the others may follow.
-            others = self._graph.inlined_into if self._inlined[rows[0]] else self._graph.called_by
-            if len(others.get(callee, ())) <= _FEW_CALLERS:
-                pending += others.get(callee, ())
-        while pending:
-            if (function := pending.pop()) not in seen:
-                seen.add(function)
-                yield function
-                pending += self._graph.inlined_into.get(function, ())
+    def age(self, factor: float) -> None:
+        self._yields *= factor
 
-    def best_first(self, rng: np.random.Generator) -> Iterator[int]:
-        past = self._experience
-        rate = (past.saved[self._kind] + _PRIOR_FUNCTIONS * self._prior) / (
-            past.functions[self._kind] + _PRIOR_FUNCTIONS
-        )
-        tries = np.array([past.tries.get(identity, 0) for identity in self._identity.tolist()])
-        score = np.log(rate) - _PER_TRY * tries - _PER_MARGIN * np.minimum(self._margin, 10)
+    def copy(self) -> "InliningProposer":
+        other = copy.copy(self)
+        other._yields, other._tries = self._yields.copy(), self._tries.copy()
+        return other
+
+    def to_arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
+        tries = np.array(list(self._tries.items()), np.int64).reshape(-1, 2)
+        return {f"{prefix}yields": self._yields.copy(), f"{prefix}tries": tries}
+
+    def restore(self, arrays: Mapping[str, np.ndarray], prefix: str = "") -> None:
+        if f"{prefix}tries" in arrays:
+            self._tries = dict(arrays[f"{prefix}tries"].tolist())
+            # The yields are only a cache, which other sorts make useless.
+            if arrays[f"{prefix}yields"].shape == self._yields.shape:
+                self._yields = arrays[f"{prefix}yields"].copy()
+
+    def _best_first(
+        self, candidates: Candidates, rng: np.random.Generator, share: tuple[int, int]
+    ) -> list[int]:
+        saved, functions = self._yields[:, candidates.sort]
+        rate = (saved + _PRIOR_FUNCTIONS * candidates.prior) / (functions + _PRIOR_FUNCTIONS)
+        tries = np.array([self._tries.get(each, 0) for each in candidates.identity.tolist()])
+        score = np.log(rate) - _PER_TRY * tries - _PER_MARGIN * np.minimum(candidates.margin, 10)
         score += rng.gumbel(scale=0.5, size=len(score))
-        return iter(np.argsort(-score)[:_MAX_CANDIDATES].tolist())
+        ranked = np.argsort(-score)[:_MAX_CANDIDATES]
+        own, shares = share
+        return ranked[np.argsort(ranked % shares != own, kind="stable")].tolist()

@@ -4,11 +4,8 @@ import subprocess
 import sys
 
 # For shell scripts. The search gives up sooner than for a user, since test programs have few calls.
-IMPATIENT = f"""compiler-opt() {{ '{sys.executable}' -c '
-from compiler_opt.cli import main
-from compiler_opt.search import hill_climbing
-hill_climbing._MIN_BARREN_TRIALS = min(2, hill_climbing._MIN_BARREN_TRIALS)
-main.main()' "$@"; }}
+IMPATIENT = """compiler-opt() {
+  command compiler-opt "$@" --gin_bindings=SearchSettings.patience=2; }
 """
 
 
@@ -48,7 +45,7 @@ def fail(name, *arguments, **flags):
 
 
 class Silent:
-    """An observer that keeps what it is told."""
+    """A `Progress` that keeps what it is told."""
 
     def __init__(self):
         self.gains, self.failures, self.messages = [], [], []

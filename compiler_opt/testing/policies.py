@@ -13,10 +13,3 @@ def eager():
         ("cost_estimate", "callee_users"), np.array([0, 1]), floats([1, 1]), floats([-4, -2])
     )
     return Network(encoding, (floats([[-1], [-1]]), floats([1.5])))
-
-
-def export_eager(folder, names):
-    from compiler_opt.learn.export import export
-
-    export(eager(), folder, names, np.random.default_rng(0).integers(-2, 9, (100, len(names))))
-    return folder

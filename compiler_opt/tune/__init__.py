@@ -1,1 +1,1 @@
-"""The search for exceptions to a policy, in one program."""
+"""Makes the best policy for one program: trains, searches, checks and saves."""

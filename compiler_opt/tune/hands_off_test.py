@@ -10,18 +10,17 @@ import sysconfig
 
 import pytest
 
-from compiler_opt.build.progress import Budget
+from compiler_opt.build.time_plan import Budget
 from compiler_opt.corpus import links
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.extract import extract
 from compiler_opt.corpus.user_build import read_build
-from compiler_opt.learn.settings import Settings
 from compiler_opt.link import sizes
-from compiler_opt.policy.exceptions import FILE_NAME, Exceptions
-from compiler_opt.testing import commands, projects
-from compiler_opt.tune import plan, state
-from compiler_opt.tune.stage import Stage
-from compiler_opt.tune.tuner import Tuner
+from compiler_opt.policy.directory import EXCEPTIONS, PolicyDirectory
+from compiler_opt.policy.exceptions import Exceptions
+from compiler_opt.testing import builds, projects
+from compiler_opt.tune.improve import improve
+from compiler_opt.tune.output import TuningOutput
 
 CORTEX = "--target=thumbv7em-none-eabi -mcpu=cortex-m4 -Oz -fno-exceptions -ffunction-sections"
 HOSTED = "-Oz -ffunction-sections"
@@ -49,8 +48,8 @@ static inline unsigned get(const void *p, int n) {
 class Program:
     """Sources with their flags, and a link, in a folder of their own."""
 
-    def __init__(self, folder, pool, policy_dir, sources, flags, link=None):
-        self.folder, self.pool, self.sources, self.link = folder, pool, sources, link
+    def __init__(self, folder, builder, policy_dir, sources, flags, link=None):
+        self.folder, self.builder, self.sources, self.link = folder, builder, sources, link
         self.flags = {name: flags.get(name, flags[""]) for name in sources}
         self.output = folder / "small"
         self.policy = self.output / "saved_policy"
@@ -66,18 +65,18 @@ class Program:
             (folder / name).write_text(text)
         self.build("plain")
         build, corpus = read_build(folder), folder / "corpus"
-        results = extract(build, corpus, pool.manager, 2)
+        results = extract(build, corpus, builder.manager, 2)
         if link:
             given = [links.GivenLink(self._link_command("plain"), folder)]
-            links.record(build, results, corpus, pool.manager, pool.toolchain, given)
+            links.record(build, results, corpus, builder.manager, builder.toolchain, given)
         self.corpus = load(corpus)
 
     def _command(self, name, place):
-        return f"{self.pool.toolchain.clang} {self.flags[name]} -c {name} -o {place}/{name}.o"
+        return f"{self.builder.toolchain.clang} {self.flags[name]} -c {name} -o {place}/{name}.o"
 
     def _link_command(self, place):
         objects = " ".join(f"{place}/{name}.o" for name in self.sources if "test" not in name)
-        clang = self.pool.toolchain.clang
+        clang = self.builder.toolchain.clang
         return (
             f"{clang} {self.flags[next(iter(self.sources))]} {self.link} {objects} -o {place}/image"
         )
@@ -94,15 +93,12 @@ class Program:
         """Starts from the heuristic, with a model that is not used."""
         if not start and not self.policy.exists():
             shutil.copytree(self._model, self.policy)
-            (self.policy / FILE_NAME).write_text(Exceptions(use_model=False).to_json())
-        stage = Stage(self.corpus, self.output, Budget(seconds), commands.Silent(), **fields)
-        stage = dataclasses.replace(stage, given_scope=stage.scope.replace(**exclusions or {}))
-
-        def method(each):
-            model = start or (None if (each.output / "saved_policy").exists() else self._model)
-            return Tuner(self.pool, each, 0).run(each.baseline(self.pool), model, Settings())
-
-        return plan.improve(self.pool, stage, method, plan.Extent.WHOLE)
+            (self.policy / EXCEPTIONS).write_text(Exceptions(use_model=False).to_json())
+        has_lto = self.corpus.uses_lto  # Its stages have folders of their own, and need a model.
+        start = start or (self._model if has_lto else None)
+        stage = builds.stage(self.corpus, self.output, Budget(seconds), start, **fields)
+        stage = dataclasses.replace(stage, scope=stage.scope.replace(**exclusions or {}))
+        return improve(self.builder, stage, must_be_whole=True)
 
     def changed(self):
         """Rebuilds in another folder, without a warning. The sources whose objects differ."""
@@ -116,15 +112,14 @@ class Program:
         return (self.folder / place / f"{name}.o").read_bytes()
 
     def size(self, place):
-        tools = (self.pool.manager, self.pool.toolchain)
+        tools = (self.builder.manager, self.builder.toolchain)
         return sizes.measure(*tools, [self.folder / place / "image"])[0].total
 
 
 @pytest.fixture
-def program(tmp_path, pool, policy_dir, monkeypatch):
-    monkeypatch.setattr("compiler_opt.search.hill_climbing._MIN_BARREN_TRIALS", 4)
+def program(tmp_path, builder, policy_dir, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.parent / "cache"))
-    return lambda *arguments: Program(tmp_path, pool, policy_dir, *arguments)
+    return lambda *arguments: Program(tmp_path, builder, policy_dir, *arguments)
 
 
 def test_excluded_code_speed_files_and_tests_stay_byte_for_byte(program):
@@ -145,7 +140,7 @@ def test_excluded_code_speed_files_and_tests_stay_byte_for_byte(program):
         "plain/m3.cc.o": "the policy was made for -Oz, not -O2",
         "plain/a_test.cc.o": "it reaches no product of the build",
     }
-    assert os.fsencode(made.folder) not in (made.policy / FILE_NAME).read_bytes()
+    assert os.fsencode(made.folder) not in (made.policy / EXCEPTIONS).read_bytes()
 
 
 @pytest.mark.parametrize("from_model", [False, True])
@@ -167,21 +162,23 @@ def test_on_bare_metal_the_stack_grows_only_if_the_user_allows_it(
     assert made.changed() == changed
 
 
-def test_a_library_gets_no_new_undefined_symbol(program, pool):
+def test_a_library_gets_no_new_undefined_symbol(program, builder):
     made = program({"part.cc": ACCESSORS, "m1.cc": projects.source(1)}, {"": HOSTED})
     made.tune()
     assert made.changed() == {"m1.cc"} and b"never_defined" not in made.read("other", "part.cc")
 
 
 @pytest.mark.parametrize("lto", ["-flto", "-flto=thin"])
-def test_an_excluded_file_keeps_its_code_through_an_lto_link(program, pool, lto):
+def test_an_excluded_file_keeps_its_code_through_an_lto_link(program, builder, lto):
     made = program(projects.sources(), {"": f"{HOSTED} {lto}"}, "-fuse-ld=lld -Wl,-E")
     improved = made.tune(exclusions={"exclude_files": ["m1.cc"]})
     assert "m1.cc" not in made.changed()
     assert [(made.size("plain"), made.size("other"))] == list(improved.sizes.values())
 
     def code(place):
-        table = pool.manager.run([pool.toolchain.llvm_nm, "-S", made.folder / place / "image"])
+        table = builder.manager.run(
+            [builder.toolchain.llvm_nm, "-S", made.folder / place / "image"]
+        )
         return sorted(line[17:] for line in table.splitlines() if b"use_1_" in line)
 
     assert code("other") == code("plain") != []
@@ -190,8 +187,8 @@ def test_an_excluded_file_keeps_its_code_through_an_lto_link(program, pool, lto)
 def test_a_timeout_on_a_rerun_costs_no_exception(program, monkeypatch):
     made = program(projects.sources(), {"": HOSTED})
     made.tune()
-    before = (made.policy / FILE_NAME).read_bytes()
-    submit = made.pool.submit
+    before = (made.policy / EXCEPTIONS).read_bytes()
+    submit = made.builder.executor.submit
 
     def impatient(jobs):
         slow = [job.module.name.endswith("m1.cc.o") for job in jobs]
@@ -199,13 +196,15 @@ def test_a_timeout_on_a_rerun_costs_no_exception(program, monkeypatch):
             [dataclasses.replace(j, timeout=0) if s else j for j, s in zip(jobs, slow, strict=True)]
         )
 
-    monkeypatch.setattr(made.pool, "submit", impatient)
+    monkeypatch.setattr(made.builder.executor, "submit", impatient)
     bitcode = next(m.bitcode for m in made.corpus.modules if m.name.endswith("m1.cc.o"))
     # Clang waits for ever on this, so the timeout does not depend on its speed.
     bitcode.unlink()
     os.mkfifo(bitcode)
     made.tune()
-    assert (made.policy / FILE_NAME).read_bytes() == before and state.tuned_whole(made.output)
+    assert (made.policy / EXCEPTIONS).read_bytes() == before and TuningOutput(
+        made.output
+    ).was_tuned_whole()
 
 
 def test_the_namesake_of_an_excluded_file_is_still_tuned(program):
@@ -242,12 +241,14 @@ def test_firmware_that_fits_only_with_lto_and_has_no_call_inside_a_file(program,
 def test_a_file_that_does_not_compile_on_a_rerun_costs_no_exception(program):
     made = program({"m1.cc": projects.source(1), "b.cc": DEEP}, {"": HOSTED})
     made.tune()
-    before = Exceptions.read(made.policy).sites
+    before = PolicyDirectory(made.policy).exceptions().sites
     [whole] = made.corpus.programs
     rest = dataclasses.replace(whole, modules=whole.modules[:1])
     made.corpus = dataclasses.replace(made.corpus, programs=(rest,))
     made.tune(seconds=0, not_extracted={"m1.cc.o": "m1.cc"})
-    assert Exceptions.read(made.policy).sites == before and "m1.cc" not in made.changed()
+    assert (
+        PolicyDirectory(made.policy).exceptions().sites == before and "m1.cc" not in made.changed()
+    )
 
 
 def test_a_recursion_that_only_plain_clang_inlines_stays_as_it_is(program):

@@ -8,14 +8,15 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from compiler_opt.build import guard, lto_build
-from compiler_opt.build.executor import Executor
+from compiler_opt.build import guard
+from compiler_opt.build.linker import Linker
 from compiler_opt.corpus.corpus import Program, own_level
 from compiler_opt.link import checks, sizes
 from compiler_opt.link.checks import Inspection
 from compiler_opt.policy import exclusions
-from compiler_opt.policy.scope import Scope
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.process.cancellation import ProcessFailed
+from compiler_opt.tune.stage import Stage
 
 # Rows of llvm-nm. A weak function may be any module's copy, so it is no one file's code.
 _OWN_FUNCTION = re.compile(r"^[-0-9a-f]+ [tT] (.+)$", re.MULTILINE)
@@ -33,17 +34,16 @@ class _Linked:
 class RealLinks:
     def __init__(
         self,
-        pool: Executor,
+        linker: Linker,
         programs: Sequence[Program],
         objects: Mapping[str, bytes],
-        scope: Scope,
-        stack_growth: float,
+        stage: Stage,
     ) -> None:
         """Links the plain build's `objects`. Raises `ProcessFailed`."""
-        self._pool = pool
+        self._linker = linker
         self._programs = programs
-        self._scope = scope
-        self._stack_growth = stack_growth
+        self._scope = stage.scope
+        self._stack_growth = stage.max_stack_growth
         self._excluded = self._functions_of_excluded_files(objects)
         self._plain = [self._link(program, objects, None) for program in programs]
 
@@ -55,7 +55,9 @@ class RealLinks:
     def inspections(self) -> list[Inspection]:
         return [each.inspection for each in self._plain]
 
-    def judge(self, objects: Mapping[str, bytes], policy: Path | None) -> list[int] | str:
+    def judge(
+        self, objects: Mapping[str, bytes], policy: PolicyDirectory | None
+    ) -> list[int] | str:
         """Each program's size with `policy` inside the links, or a clause on why it is unfit."""
         try:
             linked = [self._link(program, objects, policy) for program in self._programs]
@@ -71,10 +73,14 @@ class RealLinks:
         is_within = all(map(operator.le, found_sizes, self.plain_sizes))
         return found_sizes if is_within else "the real link gets larger"
 
-    def _link(self, program: Program, objects: Mapping[str, bytes], policy: Path | None) -> _Linked:
-        pool = self._pool
-        with lto_build.images(pool, program, objects, policy) as images:
-            size = sum(each.total for each in sizes.measure(pool.manager, pool.toolchain, images))
+    def _link(
+        self, program: Program, objects: Mapping[str, bytes], policy: PolicyDirectory | None
+    ) -> _Linked:
+        linker = self._linker
+        with linker.images(program, objects, policy) as images:
+            size = sum(
+                each.total for each in sizes.measure(linker.manager, linker.toolchain, images)
+            )
             found = collections.defaultdict(list)
             if self._excluded or self._scope.exclude_functions:
                 table = self._symbols(["--print-size", "--size-sort", *images])
@@ -82,7 +88,7 @@ class RealLinks:
                     found[symbol].append(int(function_size, 16))
             named = exclusions.matching_functions(self._scope.exclude_functions, list(found))
             wanted = self._excluded.intersection(found).union(symbol for symbol, _ in named)
-            inspection = guard.inspect(pool, program, images, {})
+            inspection = guard.inspect(linker, program, images, {})
         return _Linked(size, inspection, {symbol: found[symbol] for symbol in wanted})
 
     def _functions_of_excluded_files(self, objects: Mapping[str, bytes]) -> set[str]:
@@ -95,7 +101,7 @@ class RealLinks:
             or self._scope.other_level(own_level(module.arguments()) or "")
         }
         functions: dict[bool, set[str]] = {False: set(), True: set()}
-        with self._pool.manager.scratch_folder() as folder:
+        with self._linker.manager.scratch_folder() as folder:
             for module in modules if excluded else ():
                 (folder / "object").write_bytes(objects[module.name])
                 table = self._symbols([folder / "object"])
@@ -104,5 +110,5 @@ class RealLinks:
         return functions[True] - functions[False]
 
     def _symbols(self, arguments: Sequence[str | Path]) -> str:
-        nm = self._pool.toolchain.llvm_nm
-        return os.fsdecode(self._pool.manager.run([nm, "--defined-only", *arguments]))
+        nm = self._linker.toolchain.llvm_nm
+        return os.fsdecode(self._linker.manager.run([nm, "--defined-only", *arguments]))

@@ -1,56 +1,59 @@
 """Takes back the decisions of a policy that make a build do what the plain one does not."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from compiler_opt.build.build import Build
-from compiler_opt.build.deployed import Deployed
-from compiler_opt.build.executor import Executor
-from compiler_opt.build.guard import Guard
+from compiler_opt.build.builder import Builder, UnlinkedBuild
 from compiler_opt.policy.sites import KeyLevel
-from compiler_opt.process.cancellation import ProcessFailed
-from compiler_opt.search.inlining import Flip
-from compiler_opt.search.trial import Trial
+from compiler_opt.search.change import applied
+from compiler_opt.search.inlining import InliningChange
+from compiler_opt.tune.plain_build import PlainBuild
 
 # Each round compiles only the modules that it changes. Its answers can raise new questions.
 _ROUNDS = 6
 
 
-def by_site(
-    pool: Executor, guard: Guard, plain: Build, build: Build, policy: Deployed
-) -> tuple[Build, Deployed] | None:
-    """Adds exceptions that answer as in `plain`, until `guard` is content. None if it never is."""
-    for rounds_left in reversed(range(_ROUNDS + 1)):
-        if (suspects := guard.suspects(build)) is None:
-            return build, policy
-        if not rounds_left or not (answers := _plain_answers(plain, build, suspects)):
-            break
-        trial = Trial(pool, build, policy, [Flip(answers, frozenset(), 0, suspects)])
-        build, policy = trial.finish()[0], trial.policy
-        if not trial.complete:
-            break
-    return None
+def by_site(builder: Builder, plain: PlainBuild, start: Build) -> Build | None:
+    """Adds exceptions that answer as in `plain` until the guard passes. None if it never does."""
+    build: Build | None = start
+    rounds_left = _ROUNDS
+    while build and (suspects := plain.guard.suspects(build)) is not None:
+        if not rounds_left or not (answers := _plain_answers(plain.build, build, suspects)):
+            return None
+        change = InliningChange(suspects, frozenset(), answers)
+        build = builder.build(build, applied([change], build))
+        rounds_left -= 1
+    return build
 
 
-def by_module(
-    pool: Executor, guard: Guard, plain: Build, build: Build, policy: Deployed
-) -> tuple[Build, Deployed] | None:
-    """Gives whole modules back to the heuristic. `policy` must have no exceptions by site."""
-    while (suspects := guard.suspects(build)) is not None:
-        compiles, returned = list(build.compiles), dict(policy.exceptions.heuristic_modules)
-        for index, (before, after) in enumerate(zip(plain.compiles, build.compiles, strict=True)):
-            sides = (before.decisions, after.decisions)
+def by_module(builder: Builder, plain: PlainBuild, start: Build) -> Build | None:
+    """Gives whole modules back to the heuristic, until the guard passes."""
+    build: Build | None = start
+    while build and (suspects := plain.guard.suspects(build)) is not None:
+        involved = []
+        for index, (old, new) in enumerate(zip(plain.build.compiles, build.compiles, strict=True)):
+            sides = (old.decisions, new.decisions)
             named = (f for side in sides for f in (*side.callers.tolist(), *side.callees.tolist()))
-            if before.object != after.object and not suspects.isdisjoint(named):
-                compiles[index] = before
-                returned[before.module.name] = before.module.source
-        if len(returned) == len(policy.exceptions.heuristic_modules):
-            return None
-        try:
-            build = Build.link(pool, compiles, plain.programs)
-        except ProcessFailed:
-            return None
-        policy = policy.with_exceptions(heuristic_modules=returned)
-    return build, policy
+            if old.object != new.object and not suspects.isdisjoint(named):
+                involved.append(index)
+        build = given_back(builder, plain, build, involved) if involved else None
+    return build
+
+
+def given_back(
+    builder: Builder, plain: PlainBuild, build: Build, modules: Sequence[int]
+) -> Build | None:
+    """With the heuristic in the modules of those indexes. None if the link then fails.
+
+    It needs no compile, since `build` must have no exceptions by site.
+    """
+    compiles = {index: plain.build.compiles[index] for index in modules}
+    more = {each.module.name: each.module.source for each in compiles.values()}
+    listed = {**build.policy.exceptions.heuristic_modules, **more}
+    policy = build.policy.with_exceptions(heuristic_modules=listed)
+    return UnlinkedBuild(build, policy, compiles, []).link(builder.linker)
 
 
 def _plain_answers(plain: Build, build: Build, suspects: frozenset[int]) -> dict[int, bool]:

@@ -1,80 +1,83 @@
-"""One corpus to improve, in a folder and a share of the time of its own."""
+"""One corpus to improve. Most runs are one stage; a sample or an LTO link adds another."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from compiler_opt.build.baseline import Baseline, levels_for
-from compiler_opt.build.build import Build
-from compiler_opt.build.executor import Executor
-from compiler_opt.build.progress import Budget, Progress
-from compiler_opt.build.runner import Compiled
+from compiler_opt.build.baseline import scope_for
+from compiler_opt.build.progress import Progress
+from compiler_opt.build.time_plan import Budget
 from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.link.checks import Inspection
-from compiler_opt.policy.exceptions_file import DEFAULT_STACK_GROWTH
+from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.policy.exceptions import DEFAULT_STACK_GROWTH, Exceptions
 from compiler_opt.policy.scope import Scope
+from compiler_opt.settings import Settings
+from compiler_opt.tune.output import TuningOutput
 
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
     corpus: Corpus
-    output: Path
+    output: TuningOutput
     budget: Budget
-    observer: Progress
+    progress: Progress
+    # Where the policy may act, and how much deeper it may make a bare-metal stack.
+    scope: Scope
+    max_stack_growth: float = DEFAULT_STACK_GROWTH
+    settings: Settings = dataclasses.field(default_factory=Settings)
+    seed: int = 0
+    # The user's policy to start from, and whether to train one instead.
+    start: PolicyDirectory | None = None
+    may_train: bool = False
     # Whether the budget must also pay for evaluating the result.
     then_evaluate: bool = False
     # Whether to measure only as many modules as the budget allows.
     may_sample: bool = False
-    # Whether the corpus itself lacks some of the program's modules.
-    partial: bool = False
-    # Whether the modules are those inside an LTO link.
-    in_link: bool = False
     # Whether this is one of the two stages of an LTO build.
     with_lto: bool = False
-    may_train: bool = True
     # The build's compiles that gave no module: each one's object, and its source.
     not_extracted: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    # Where the policy may act, if not simply at the corpus's own levels.
-    given_scope: Scope | None = None
-    max_stack_growth: float = DEFAULT_STACK_GROWTH
     # By program name: the real plain link, where this corpus's link only imitates it.
     real_links: Mapping[str, Inspection] = dataclasses.field(default_factory=dict)
-    # Called with the build of each policy that tuning has saved.
-    on_best: Callable[[Build], None] = lambda build: None
-
-    @functools.cached_property
-    def scope(self) -> Scope:
-        return self.given_scope or Scope(levels_for(self.corpus))
-
-    def baseline(self, pool: Executor) -> Baseline:
-        # A sample that the whole budget could only just learn from would leave none to tune it.
-        share = Budget(self.budget.remaining() / 2) if self.may_sample else None
-        return Baseline(pool, self.corpus, share, self.observer, self.scope)
-
-    def sampled(self, baseline: Baseline) -> bool:
-        """Waits for the baseline, whose speed decides it."""
-        return self.partial or baseline.sampled
 
 
 @dataclasses.dataclass(frozen=True)
-class Unscored:
-    """Passes on all but the gains, which are by another measure than the user's."""
+class Restrictions:
+    """What the user says that a policy must leave as it is. They add to what is stored."""
 
-    observer: Progress
-    where: str = ""
+    exclude_files: Sequence[str] = ()
+    exclude_functions: Sequence[str] = ()
+    # As a fraction. None keeps the stored limit.
+    max_stack_growth: float | None = None
 
-    def stage(self, name: str) -> None:
-        self.observer.stage(f"{name} {self.where}".rstrip())
 
-    def advance(self, done: int, total: int) -> None:
-        self.observer.advance(done, total)
-
-    def gain(self, fraction: float) -> None:
-        pass
-
-    def failure(self, compiled: Compiled) -> None:
-        self.observer.failure(compiled)
-
-    def say(self, message: str) -> None:
-        self.observer.say(message)
+def first_stage(
+    corpus: Corpus,
+    output: TuningOutput,
+    budget: Budget,
+    progress: Progress,
+    restrictions: Restrictions,
+    start: PolicyDirectory | None = None,
+    **fields: Any,
+) -> Stage:
+    """The stage of the whole corpus. `fields` are those of `Stage`."""
+    stored = [folder.exceptions() for folder in (output.policy, start) if folder]
+    scope = scope_for(corpus).replace(folder=str(Path(output.policy).absolute()))
+    modules = (*corpus.modules, *corpus.skipped)
+    for glob in restrictions.exclude_files:
+        alone = scope.replace(exclude_files=[glob])
+        if not any(alone.excludes(module.source) for module in modules):
+            example = modules[0].source or modules[0].name
+            progress.say(
+                f"warning: --exclude_files={glob} matches no source. They look like {example}."
+            )
+    sources: list[Restrictions | Exceptions] = [restrictions, *stored]
+    scope = scope.replace(
+        exclude_files=sorted({glob for each in sources for glob in each.exclude_files}),
+        exclude_functions=sorted({regex for each in sources for regex in each.exclude_functions}),
+    )
+    if (growth := restrictions.max_stack_growth) is None:
+        growth = stored[0 if output.has_policy() else -1].max_stack_growth
+    return Stage(corpus, output, budget, progress, scope, growth, start=start, **fields)

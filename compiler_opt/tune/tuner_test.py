@@ -1,55 +1,74 @@
+import dataclasses
+
 import pytest
 
-from compiler_opt.build.baseline import Baseline
-from compiler_opt.build.deployed import Deployed
-from compiler_opt.build.progress import Budget
+from compiler_opt.build.time_plan import Budget
 from compiler_opt.corpus.corpus import load
 from compiler_opt.errors import UserError
 from compiler_opt.learn.evaluation import Evaluation, ProgramResult
-from compiler_opt.learn.settings import CloningSettings, Settings
-from compiler_opt.testing import projects
-from compiler_opt.testing.commands import Silent
-from compiler_opt.tune.shrink import training_pays
-from compiler_opt.tune.stage import Stage
-from compiler_opt.tune.tuner import Tuner
+from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.settings import TrainingSettings
+from compiler_opt.testing import builds, projects
+from compiler_opt.tune import tuner
+from compiler_opt.tune.training import training_pays
 
 
-def tune(pool, corpus, output, model=None, budget=None, observer=None):
-    observer = observer or Silent()
-    settings = Settings(cloning=CloningSettings(steps=50))
-    tuner = Tuner(pool, Stage(corpus, output, budget or Budget(), observer), 0)
-    tuned = tuner.run(Baseline(pool, corpus, None, observer), model, settings)
-    saved = Deployed.load(output / "saved_policy", pool.toolchain.features)
-    rebuilt = list(pool.results([saved.job(module) for module in corpus.modules], observer))
-    assert pool.link(rebuilt).size == tuned.build.size <= tuned.baseline.size
-    return tuned
+def tune(builder, stage):
+    """The sizes before and after, and the exceptions."""
+    for tuned in tuner.improvements(builder, stage):
+        saved = builds.rebuilt_size(builder, stage.corpus, stage.output.path)
+        assert saved == tuned.build.size <= tuned.plain.build.size
+    return tuned.plain.build.size, tuned.build.size, stage.output.policy.exceptions()
 
 
-def test_the_search_beats_the_heuristic_and_resumes(pool, corpus, tmp_path):
-    tuned = tune(pool, corpus, tmp_path)
-    assert tuned.build.size < 0.9 * tuned.baseline.size and not tuned.exceptions.use_model
-    observer = Silent()
-    assert tune(pool, corpus, tmp_path, None, Budget(0), observer).build.size == tuned.build.size
-    assert "No time is left for tuning" in observer.messages[-1]
+def test_the_search_beats_the_heuristic_and_resumes(builder, corpus, tmp_path):
+    before, after, exceptions = tune(builder, builds.stage(corpus, tmp_path))
+    assert after < 0.9 * before and not exceptions.use_model
+    again = builds.stage(corpus, tmp_path, Budget(0))
+    steps = again.output.state().steps
+    assert tune(builder, again)[1] == after and again.output.state().steps == steps > 0
+    assert "No time is left for tuning" in again.progress.messages[-1]
 
 
-def test_a_module_that_the_policy_harms_goes_back_to_the_heuristic(pool, policy_dir, tmp_path):
+def test_it_trains_once_and_shows_a_gain_before_the_first_round(builder, tmp_path):
+    """Inlining `pair` costs a little by clang's estimate, and saves bytes."""
+    text = "int effect(int); inline int pair(int x) { return effect(x) + 1 + x * x; }"
+    corpus = load(projects.corpus(tmp_path, {"a.cc": f"{text} int f(int x) {{ return pair(x); }}"}))
+    settings = dataclasses.replace(builds.QUICK, training=TrainingSettings(rounds=0))
+    stage = builds.stage(corpus, tmp_path / "out", may_train=True, settings=settings)
+    before, after, exceptions = tune(builder, stage)
+    assert stage.progress.gains[0] == 1 - after / before > 0
+    assert exceptions.use_model and not exceptions.sites
+
+
+def test_a_module_that_the_policy_harms_goes_back_to_the_heuristic(builder, policy_dir, tmp_path):
     corpus = load(projects.corpus(tmp_path, {"harmed.cc": projects.HARMED, **projects.sources(1)}))
-    tuned = tune(pool, corpus, tmp_path / "out", policy_dir, Budget(0))
-    assert tuned.exceptions.heuristic_modules == {"harmed.cc.o": "harmed.cc"}
-    assert tuned.build.size < tuned.baseline.size
+    stage = builds.stage(corpus, tmp_path / "out", Budget(0), policy_dir)
+    before, after, exceptions = tune(builder, stage)
+    assert exceptions.heuristic_modules == {"harmed.cc.o": "harmed.cc"} and after < before
 
 
-def test_a_policy_that_only_harms_leaves_the_size_of_oz(pool, policy_dir, tmp_path):
+def test_a_policy_that_only_harms_leaves_the_size_of_oz(builder, policy_dir, tmp_path):
     corpus = load(projects.corpus(tmp_path, {"harmed.cc": projects.HARMED}))
-    tuned = tune(pool, corpus, tmp_path / "out", policy_dir)
-    assert tuned.build.size == tuned.baseline.size
+    before, after, _ = tune(builder, builds.stage(corpus, tmp_path / "out", start=policy_dir))
+    assert after == before
 
 
-def test_a_trainers_policy_is_not_overwritten(pool, corpus, policy_dir, tmp_path):
+def test_another_tools_policy_is_tuned_as_it_is(builder, corpus, exported_dir, tmp_path):
+    (foreign := tmp_path / "foreign").mkdir()
+    PolicyDirectory(exported_dir).tflite().write(foreign)
+    for _ in range(2):
+        stage = builds.stage(corpus, tmp_path / "out", start=foreign)
+        before, after, exceptions = tune(builder, stage)
+        assert after < before and exceptions.use_model and not stage.output.policy.has_network
+    with pytest.raises(UserError, match="was tuned from another policy"):
+        tune(builder, builds.stage(corpus, tmp_path / "out", start=exported_dir))
+
+
+def test_a_trainers_policy_is_not_overwritten(builder, corpus, policy_dir, tmp_path):
     (tmp_path / "saved_policy").symlink_to(policy_dir)
     with pytest.raises(UserError, match="is not from tune"):
-        tune(pool, corpus, tmp_path)
+        tune(builder, builds.stage(corpus, tmp_path))
 
 
 @pytest.mark.parametrize(("sizes", "pays"), [([100, 98, 94, 90], True), ([100, 90, 91, 90], False)])
@@ -58,13 +77,12 @@ def test_training_goes_on_while_it_gains_more_than_tuning_would(sizes, pays):
     assert training_pays(candidates, found_per_trial=0.02) == pays
 
 
-def test_a_flip_that_only_seems_to_pay_does_not_hide_one_that_does(pool, tmp_path):
-    """The link names only one copy of each caller, so credit misses most of their growth."""
-    text = """int effect(int); static volatile int state;
-    static int twice(int x) { return effect(x + 1) + state; }
-    static int often(int x) { return effect(x) * effect(x + 1) + effect(x - state) / effect(3); }
-    int second(int x) { return twice(x) - twice(x + state); }
-    int third(int x) { return often(x) + often(often(x + 1)); }"""
-    corpus = load(projects.corpus(tmp_path, {f"{copy}.cc": text for copy in range(4)}))
-    tuned = tune(pool, corpus, tmp_path / "out")
-    assert tuned.build.size < tuned.baseline.size
+@pytest.mark.parametrize("target", ["arm64-apple-macos11", "x86_64-w64-windows-gnu"])
+def test_credit_per_module_finds_gains_and_says_so(builder, tmp_path, target):
+    flags = ["-Oz", "-ffunction-sections", f"--target={target}"]
+    stage = builds.stage(
+        load(projects.corpus(tmp_path, projects.sources(2), flags=flags)), tmp_path
+    )
+    *_, tuned = tuner.improvements(builder, stage)
+    assert tuned.build.size < tuned.plain.build.size
+    assert any("credit is per module" in message for message in stage.progress.messages)

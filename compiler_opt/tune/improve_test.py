@@ -1,0 +1,60 @@
+import math
+
+import pytest
+
+from compiler_opt.build import sampling, time_plan
+from compiler_opt.build.time_plan import Budget
+from compiler_opt.corpus.corpus import load
+from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.testing import builds, projects
+from compiler_opt.tune import improve as improving
+
+
+@pytest.fixture
+def improve(builder, policy_dir, tmp_path, monkeypatch):
+    """Tunes a build that is too large for memory, where only two modules fit."""
+    monkeypatch.setattr(improving, "_MAX_BITCODE_BYTES", 0)
+    monkeypatch.setattr(sampling, "MAX_MODULES", 2)
+
+    def run(corpus, whole=False, budget=None):
+        stage = builds.stage(corpus, tmp_path / "out", budget or Budget(0), policy_dir)
+        return improving.improve(builder, stage, whole or stage.output.was_tuned_whole())
+
+    return run
+
+
+def test_a_large_build_is_sampled_until_it_was_tuned_whole(improve, corpus):
+    for _ in range(2):
+        improved = improve(corpus)
+        assert len(improved.corpus.modules) == 2 and "a sample of 2 modules" in improved.notes[0]
+    assert improve(corpus, whole=True).corpus is corpus
+    improved = improve(corpus)
+    assert improved.corpus is corpus and not improved.notes
+
+
+def test_links_that_were_not_measured_are_left_alone(improve, tmp_path):
+    improved = improve(load(projects.corpus(tmp_path, flags=[*projects.FLAGS, "-flto=thin"])))
+    assert "The whole program was not measured" in improved.notes[0]
+    policy = PolicyDirectory.in_output(tmp_path / "out")
+    assert policy.was_made_for_lto and policy.in_link() is None
+
+
+def test_a_sample_guides_the_search_and_the_whole_program_is_then_checked(
+    improve, corpus, monkeypatch
+):
+    monkeypatch.setattr(improving, "_MAX_BITCODE_BYTES", math.inf)
+    monkeypatch.setattr(time_plan, "_HEADROOM", 1e6)
+    improved = improve(corpus, budget=Budget(600))
+    assert improved.corpus is corpus and improved.is_checked
+    [(before, after)] = improved.sizes.values()
+    assert after < before
+
+
+def test_without_a_budget_a_large_build_gets_its_time(
+    builder, corpus, policy_dir, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(time_plan, "_BUILDS_FOR_A_GAIN", 1e6)
+    stage = builds.stage(corpus, tmp_path, Budget(0, is_default=True), policy_dir)
+    improved = improving.improve(builder, stage, must_be_whole=False)
+    assert "the run will take about" in stage.progress.messages[0] and stage.budget.seconds > 1000
+    assert improved.corpus is corpus and not improved.out_of_time
