@@ -53,7 +53,8 @@ def test_with_a_manifest_the_weights_decide_although_an_older_export_lies_there(
 def test_without_a_manifest_the_weights_stand_in_only_for_their_own_export(folder):
     (folder / directory.MANIFEST).unlink()
     assert PolicyDirectory(folder).model() == eager()
-    Network(eager().encoding, tuple(3.7 * a for a in eager().weights)).write(folder / "network.npz")
+    other = Network(eager().encoding, tuple(3.7 * a for a in eager().weights))
+    (folder / "network.npz").write_bytes(other.to_bytes())
     assert isinstance(PolicyDirectory(folder).model(), TfliteModel)
 
 
