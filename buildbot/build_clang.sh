@@ -44,6 +44,15 @@ check_destination() {
       "Choose a new or empty directory."
 }
 
+check_policy() {
+  [[ ! -f $policy/saved_model.pb ]] || return 0
+  [[ ! -f $policy/network.npz ]] ||
+    fail "$policy has no SavedModel yet, and release mode needs one" \
+      "Add it with: compiler-opt export --policy_path=$(printf %q "$policy")"
+  fail "$policy is not a policy with a SavedModel: it has no saved_model.pb" \
+    "Give the saved_policy directory that a trainer wrote."
+}
+
 # Runs a command that fills the directory given as its last argument, unless TARGET is there.
 # The directory gets its name only when complete, so an interrupted build leaves nothing to trust.
 fill_once() {
@@ -240,9 +249,7 @@ policy=${3:-}
 
 check_platform
 check_destination
-[[ $mode == development || -f $policy/saved_model.pb ]] ||
-  fail "$policy is not a policy with a SavedModel: it has no saved_model.pb" \
-    "Give the saved_policy directory that a trainer wrote."
+[[ $mode == development ]] || check_policy
 need_packages {clang,lld,llvm}-$major {llvm,libclang,libpolly}-$major-dev \
   libxml2-dev libz3-dev libzstd-dev zlib1g-dev xz-utils:xz
 need_python train

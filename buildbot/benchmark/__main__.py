@@ -11,6 +11,7 @@ from absl import flags
 
 from buildbot.benchmark import (
     cluster,
+    comparison,
     csmith,
     evolution,
     extraction,
@@ -25,15 +26,16 @@ from buildbot.benchmark import (
 from buildbot.benchmark.projects import PROJECTS, SEVEN
 from buildbot.benchmark.workbench import Workbench
 from compiler_opt.clang import toolchain
-from compiler_opt.cli import session
+from compiler_opt.cli import common_flags
 from compiler_opt.cli.command import Command
 from compiler_opt.errors import UserError
 from compiler_opt.process import atomic
 from compiler_opt.process.cancellation import CancellationManager
 
-_TRAINING_SUITES = "references,all,module_reward,few_compiles,unseen,outside,single"
+_TRAINING_SUITES = "references,all,few_compiles,unseen,outside,single"
 _OTHER_SUITES = (
-    "learners,shrink,lto,targets,real_builds,evolution,cluster,scale,modes,extraction,csmith"
+    "learners,shrink,lto,targets,real_builds,evolution,cluster,scale,modes,extraction,csmith,"
+    "compare,compare_training"
 )
 
 
@@ -44,7 +46,8 @@ def main() -> None:
     command.define(flags.DEFINE_list, "suites", _TRAINING_SUITES, text)
     command.define(flags.DEFINE_multi_string, "policy_path", [], "A policy to compare with.")
     command.define(flags.DEFINE_integer, "seeds", 3, "Runs of each training.", lower_bound=1)
-    command.define(flags.DEFINE_list, "projects", ",".join(SEVEN), "For the shrink suite.")
+    text = "For the shrink and compare suites."
+    command.define(flags.DEFINE_list, "projects", ",".join(SEVEN), text)
     command.define(flags.DEFINE_list, "lto_builds", ",".join(lto.BUILDS), "For the lto suite.")
     text = "For the targets suite."
     command.define(flags.DEFINE_list, "targets", ",".join(targets.TARGETS), text)
@@ -55,20 +58,20 @@ def main() -> None:
     command.define(flags.DEFINE_list, "commands", ",".join(scale.COMMANDS), text)
     command.define(flags.DEFINE_integer, "programs", 300, "For the csmith suite.", lower_bound=1)
     command.path("mlgo_extract_ir", "For the extraction suite: mlgo-utils' extract_ir.")
+    command.path("other_bin", "For the compare suites: another installation's bin folder.")
     command.define(flags.DEFINE_string, "clang_path", None, "The compiler. Found by itself.")
     command.num_workers()
-    session.define_budget(command, default="10m, for each run")
+    common_flags.define_budget(command, default="10m, for each run")
     command.run(_run)
 
 
 def _run(options: flags.FlagValues) -> None:
-    seconds = options.time_budget or session.DEFAULT_BUDGET_SECONDS
+    seconds = options.time_budget or common_flags.DEFAULT_BUDGET_SECONDS
     plan = training.Plan(seconds, range(options.seed, options.seed + options.seeds))
     policies = [Path(path).expanduser() for path in options.policy_path]
     suites: dict[str, Callable[[Workbench], Iterator[str]]] = {
         "references": lambda bench: training.references(bench, policies),
         "all": lambda bench: training.all_seen(bench, plan, policies),
-        "module_reward": lambda bench: training.module_reward(bench, plan),
         "few_compiles": lambda bench: training.few_compiles(bench, plan),
         "unseen": lambda bench: training.unseen(bench, plan),
         "outside": lambda bench: training.outside(bench, plan, policies),
@@ -84,6 +87,10 @@ def _run(options: flags.FlagValues) -> None:
         "modes": modes.modes,
         "extraction": lambda bench: extraction.extraction(bench, options.mlgo_extract_ir),
         "csmith": lambda bench: csmith.csmith(bench, options.programs),
+        "compare": lambda bench: comparison.shrink(
+            bench, plan, options.other_bin, options.projects
+        ),
+        "compare_training": lambda bench: comparison.train(bench, plan, options.other_bin),
     }
     choices = {"suites": list(suites), "projects": list(PROJECTS)}
     choices |= {"lto_builds": list(lto.BUILDS), "targets": list(targets.TARGETS)}
@@ -93,6 +100,11 @@ def _run(options: flags.FlagValues) -> None:
             raise flags.Error(f"--{flag} takes {', '.join(known)}, not {min(unknown)}")
     if "extraction" in options.suites and not options.mlgo_extract_ir:
         raise flags.Error("the extraction suite needs --mlgo_extract_ir")
+    if {"compare", "compare_training"}.intersection(options.suites):
+        if not options.other_bin:
+            raise flags.Error("the compare suites need --other_bin")
+        if not (options.other_bin / "compiler-opt").is_file():
+            raise flags.Error(f"--other_bin: there is no compiler-opt in {options.other_bin}")
     with CancellationManager() as manager, atomic.exclusive(options.work_dir):
         found = toolchain.discover(manager, toolchain.ToolPaths(options.clang_path))
         bench = Workbench(options.work_dir, manager, found, options.num_workers)

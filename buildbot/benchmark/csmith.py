@@ -22,12 +22,13 @@ from compiler_opt.corpus import corpus
 from compiler_opt.corpus.extract import extract
 from compiler_opt.corpus.user_build import read_build
 from compiler_opt.errors import UserError
-from compiler_opt.settings import NetworkSettings
-from compiler_opt.policy import link_policy
+from compiler_opt.learn import cloning
+from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.policy.model import HEURISTIC, Model
 from compiler_opt.policy.network import Network
-from compiler_opt.policy.model import Heuristic, Policy
-from compiler_opt.process import atomic
+from compiler_opt.policy.policy import Rule
 from compiler_opt.process.cancellation import ProcessFailed
+from compiler_opt.settings import NetworkSettings
 
 MODES = {"plain": [], "ThinLTO": ["-flto=thin"], "full LTO": ["-flto"]}
 
@@ -164,8 +165,6 @@ def _build(bench: Workbench, launcher: Sequence[str], flags: Sequence[str], sour
 
 def _write_policies(bench: Workbench, folder: Path) -> list[float]:
     """Returns the share of the sample's call sites at which each says yes."""
-    from compiler_opt.learn import cloning, export
-
     names, shares = bench.toolchain.features, []
     with (
         bench.manager.scratch_folder() as scratch,
@@ -173,11 +172,11 @@ def _write_policies(bench: Workbench, folder: Path) -> list[float]:
     ):
         modules = _sample(bench, scratch).modules
 
-        def sites_under(policy: Policy) -> np.ndarray:
-            futures = pool.submit([Job(each, policy, record=Record.FEATURES) for each in modules])
+        def sites_under(model: Model) -> np.ndarray:
+            futures = pool.submit([Job(each, Rule(model), Record.FEATURES) for each in modules])
             return np.concatenate([future.result().decisions.features for future in futures])
 
-        usual = sites_under(Heuristic())
+        usual = sites_under(HEURISTIC)
         for number in range(_POLICIES):
             network = cloning.new_network(names, usual, _NETWORK, np.random.default_rng(number))
             # Its answers change which sites clang asks about, so it is centred on its own too.
@@ -186,11 +185,9 @@ def _write_policies(bench: Workbench, folder: Path) -> list[float]:
                 network = _centred(network, names, sites)
                 sites = sites_under(network)
             shares.append(float(np.mean(network.margins(names, sites) > 0)))
-            export.export(network, scratch / "policy", names, sites)
-            with atomic.new_directory(_policy(folder, number)) as partial:
-                for place in (partial, partial / link_policy.FOLDER):
-                    shutil.copytree(scratch / "policy", place, dirs_exist_ok=True)
-                (partial / link_policy.FILE_NAME).write_text(link_policy.render(in_link=True))
+            written = PolicyDirectory(scratch / "policy")
+            written.write(network)
+            PolicyDirectory(_policy(folder, number)).write_for_lto(written, in_link=written)
     return shares
 
 

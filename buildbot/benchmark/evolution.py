@@ -25,7 +25,7 @@ def evolution(bench: Workbench, plan: Plan, project: str = "leveldb") -> Iterato
     ]
     cells += [tables.spread([run[key] for run in runs], 0) for key in ("compiles", "seconds")]
     yield tables.markdown(
-        f"Evolution strategies (--time_budget={plan.seconds:g}s --seeds={len(runs)})",
+        plan.title("Evolution strategies"),
         ["% smaller than -Oz", "Cloned heuristic", "es_trainer", "Compiles", "Seconds"],
         [[project, *cells]],
     )

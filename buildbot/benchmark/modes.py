@@ -9,13 +9,13 @@ from typing import Any
 
 from buildbot.benchmark import tables
 from buildbot.benchmark.workbench import Workbench
-from compiler_opt.build.deployed import Deployed
 from compiler_opt.build.runner import CompilationRunner, Job
 from compiler_opt.clang.toolchain import ToolPaths, discover
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.flag_edits import FlagEdits
 from compiler_opt.corpus.sample_project import COMPILE_FLAGS
 from compiler_opt.errors import UserError
+from compiler_opt.policy.directory import PolicyDirectory
 
 _PROJECT = "leveldb"
 _RELEASE = ("-mllvm", "-enable-ml-inliner=release")
@@ -59,14 +59,12 @@ def _compare(bench: Workbench, trainer: str) -> dict[str, Any]:
     if not development.exists():
         bench.manager.run([_BUILD_CLANG, "development", development], math.inf)
     bench.manager.run([_BUILD_CLANG, "release", release, policy], math.inf)
-    deployed = Deployed.load(policy, bench.toolchain.features)
+    loaded = PolicyDirectory(policy).load(bench.toolchain.features)
 
     def objects(clang: Path, with_policy: bool, flags: tuple[str, ...] = ()) -> list[bytes]:
         runner = CompilationRunner(bench.manager, discover(bench.manager, ToolPaths(str(clang))))
         modules = load(bench.corpus([_PROJECT]), FlagEdits(flags)).modules
-        results = [
-            runner.compile(deployed.job(m) if with_policy else Job(m, None)) for m in modules
-        ]
+        results = [runner.compile(Job.under(loaded, m) if with_policy else Job(m)) for m in modules]
         if problem := next((result.problem for result in results if not result.ok), None):
             raise UserError(f"{clang}: {problem}")
         return [result.object for result in results]

@@ -13,7 +13,7 @@ from buildbot.benchmark.workbench import Workbench
 from compiler_opt.corpus.sample_project import COMPILE_FLAGS
 from compiler_opt.errors import UserError
 from compiler_opt.process import atomic
-from compiler_opt.process.cancellation import ProcessFailed, TimedOut
+from compiler_opt.process.cancellation import TimedOut
 
 SIZES = (300, 3_000, 30_000)
 BUDGETED = ("train_locally", "es_trainer", "tune", "shrink")
@@ -91,12 +91,11 @@ def _measure(inputs: "_Inputs", command: str, size: int, budget: float | None) -
     log = inputs.folder / f"{command}-{size}.log"
     timeout = _PATIENCE * budget if budget else math.inf
     try:
-        with log.open("wb") as stream:
-            used = usage.watch(bench.manager, line, bench.cores, _SAMPLE_SECONDS, timeout, stream)
+        used = usage.watch_with_log(
+            bench.manager, line, bench.cores, log, interval=_SAMPLE_SECONDS, timeout=timeout
+        )
     except TimedOut:
         return {}
-    except ProcessFailed as error:
-        raise UserError(f"{error}. See {log}.") from None
     cell = {key: used[key] for key in ("seconds", "peak_bytes")}
     if gains := [(int(at), float(gain)) for at, gain in _GAIN.findall(log.read_text())]:
         cell["gain"] = gains[-1][1]

@@ -3,8 +3,7 @@
 import dataclasses
 import json
 import statistics
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +28,9 @@ class Plan:
     seconds: float
     seeds: Sequence[int]
 
+    def title(self, text: str) -> str:
+        return f"{text} (--time_budget={self.seconds:g}s --seeds={len(self.seeds)})"
+
 
 def _train(
     bench: Workbench,
@@ -43,18 +45,15 @@ def _train(
         root = bench.fresh("runs", name)
         arguments = [f"--data_path={bench.corpus(seen)}", f"--root_dir={root}", f"--seed={seed}"]
         arguments += [f"--time_budget={plan.seconds}", *bench.compiling_flags()]
-        if learner == "module-reward":
-            command = [sys.executable, "-m", "buildbot.benchmark.module_reward", *arguments]
-        else:
-            bindings = (f"--gin_bindings={binding}" for binding in _LEARNERS[learner])
-            command = bench.command("train_locally", *arguments, *bindings)
-        result: dict[str, Any] = {"usage": usage.watch(bench.manager, command, bench.cores)}
-        if learner == "module-reward":
-            result["compiles"] = int((root / "compiles").read_text())
-        else:
-            result["candidates"] = json.loads((root / HISTORY).read_bytes())["candidates"]
-            result["compiles"] = result["candidates"][-1]["compiles"]
-        return {**result, "sizes": bench.sizes(tested, root / "saved_policy")}
+        arguments += [f"--gin_bindings={binding}" for binding in _LEARNERS[learner]]
+        used = usage.watch(bench.manager, bench.command("train_locally", *arguments), bench.cores)
+        candidates = json.loads((root / HISTORY).read_bytes())["candidates"]
+        return {
+            "usage": used,
+            "candidates": candidates,
+            "compiles": candidates[-1]["compiles"],
+            "sizes": bench.sizes(tested, root / "saved_policy"),
+        }
 
     names = _run_names(seen, plan, learner)
     return [bench.result(name, run, name, seed) for name, seed in names.items()]
@@ -67,17 +66,19 @@ def _run_names(seen: Sequence[str], plan: Plan, learner: str = "default") -> dic
     return {f"{label}-{learner}-{plan.seconds:g}s-seed{seed}": seed for seed in plan.seeds}
 
 
-def _row(label: str, gains: Sequence[dict[str, float]], compiles: Sequence[int] = ()) -> list[str]:
+def gains_row(
+    label: str, gains: Sequence[dict[str, float]], compiles: Sequence[int] = ()
+) -> list[str]:
     """`gains` has an entry per seed."""
     cells = [tables.spread([each[name] for each in gains if name in each]) for name in SEVEN]
-    whole = all(name in gains[0] for name in CXX_NAMES)
+    whole = all(name in each for each in gains for name in CXX_NAMES)
     mean = tables.spread([_cxx_mean(each) for each in gains if whole])
     return [label, *cells, mean, f"{statistics.fmean(compiles):,.0f}" if compiles else ""]
 
 
 def _runs_row(bench: Workbench, label: str, runs: Sequence[dict[str, Any]]) -> list[str]:
     gains = [bench.gains(run["sizes"]) for run in runs]
-    return _row(label, gains, [run["compiles"] for run in runs])
+    return gains_row(label, gains, [run["compiles"] for run in runs])
 
 
 def _separate_runs_row(bench: Workbench, label: str, runs: Sequence[Sequence[Any]]) -> list[str]:
@@ -87,25 +88,23 @@ def _separate_runs_row(bench: Workbench, label: str, runs: Sequence[Sequence[Any
         for same_seed in zip(*runs, strict=True)
     ]
     compiles = [run["compiles"] for each in runs for run in each]
-    return _row(label, list(map(bench.gains, merged)), compiles)
+    return gains_row(label, list(map(bench.gains, merged)), compiles)
 
 
 def _cxx_mean(gains: dict[str, float]) -> float:
     return statistics.fmean(gains[name] for name in CXX_NAMES)
 
 
-def _table(title: str, rows: Sequence[Sequence[str]]) -> str:
+def gains_table(title: str, rows: Sequence[Sequence[str]]) -> str:
     return tables.markdown(title, ["% smaller than -Oz", *SEVEN, "C++ mean", "Compiles"], rows)
-
-
-def _title(text: str, plan: Plan) -> str:
-    return f"{text} (--time_budget={plan.seconds:g}s --seeds={len(plan.seeds)})"
 
 
 def references(bench: Workbench, policies: Sequence[Path]) -> Iterator[str]:
     rows = [["-Oz, linked bytes", *_baseline_cells(bench, SEVEN), "", ""]]
-    rows += [_row(label, [gains]) for label, gains in _untrained(bench, SEVEN, policies).items()]
-    yield _table("Without training", rows)
+    rows += [
+        gains_row(label, [gains]) for label, gains in _untrained(bench, SEVEN, policies).items()
+    ]
+    yield gains_table("Without training", rows)
 
 
 def _baseline_cells(bench: Workbench, names: Sequence[str]) -> list[str]:
@@ -136,15 +135,15 @@ def all_seen(bench: Workbench, plan: Plan, policies: Sequence[Path]) -> Iterator
     if any(run["candidates"][0].get("sampled") for run in runs):
         raise UserError("the time is too short to train on all modules. Raise --time_budget.")
     rows = [
-        _row(label, [bench.gains({p["name"]: p[key] for p in programs}) for programs in first])
+        gains_row(label, [bench.gains({p["name"]: p[key] for p in programs}) for programs in first])
         for label, key in (
             ("The heuristic's answers, through the channel", "baseline_bytes"),
             ("Cloned heuristic", "policy_bytes"),
         )
     ]
     rows.append(_runs_row(bench, "train_locally", runs))
-    yield _table(_title("One policy, all projects seen", plan), rows)
-    yield _usage_table("train_locally", runs)
+    yield gains_table(plan.title("One policy, all projects seen"), rows)
+    yield usage_table({"train_locally": runs})
 
     curves = [
         [
@@ -160,22 +159,17 @@ def all_seen(bench: Workbench, plan: Plan, policies: Sequence[Path]) -> Iterator
     plot.gain_against_compiles(bench.folder / "gain.png", curves, levels)
 
 
-def module_reward(bench: Workbench, plan: Plan) -> Iterator[str]:
-    runs = _train(bench, SEVEN, SEVEN, plan, "module-reward")
-    label = "One object-size reward per module"
-    yield _table(_title("Upstream's way, all projects seen", plan), [_runs_row(bench, label, runs)])
-    yield _usage_table(label, runs)
-
-
 def few_compiles(bench: Workbench, plan: Plan) -> Iterator[str]:
     runs = _train(bench, SEVEN, SEVEN, plan, "one-round")
-    yield _table(_title("One round of one trial", plan), [_runs_row(bench, "train_locally", runs)])
+    yield gains_table(
+        plan.title("One round of one trial"), [_runs_row(bench, "train_locally", runs)]
+    )
 
 
 def unseen(bench: Workbench, plan: Plan) -> Iterator[str]:
     runs = [_train(bench, [n for n in SEVEN if n != name], [name], plan) for name in CXX_NAMES]
     row = _separate_runs_row(bench, "Trained on the other six", runs)
-    yield _table(_title("Each project unseen", plan), [row])
+    yield gains_table(plan.title("Each project unseen"), [row])
 
 
 def outside(bench: Workbench, plan: Plan, policies: Sequence[Path]) -> Iterator[str]:
@@ -192,14 +186,14 @@ def outside(bench: Workbench, plan: Plan, policies: Sequence[Path]) -> Iterator[
     for label, runs in gains.items():
         rows.append([label, *(tables.spread([run[n] for run in runs]) for n in OUTSIDE_NAMES)])
     header = ["% smaller than -Oz", *OUTSIDE_NAMES]
-    yield tables.markdown(_title("Outside projects", plan), header, rows)
+    yield tables.markdown(plan.title("Outside projects"), header, rows)
 
 
 def single(bench: Workbench, plan: Plan) -> Iterator[str]:
     runs = [_train(bench, [name], [name], plan) for name in _SINGLE]
     row = _separate_runs_row(bench, "Trained on that project alone", runs)
-    yield _table(_title("One project seen", plan), [row])
-    yield _usage_table("train_locally on one project", [run for each in runs for run in each])
+    yield gains_table(plan.title("One project seen"), [row])
+    yield usage_table({"train_locally on one project": [run for each in runs for run in each]})
 
 
 def learners(bench: Workbench, plan: Plan) -> Iterator[str]:
@@ -208,10 +202,10 @@ def learners(bench: Workbench, plan: Plan) -> Iterator[str]:
         _runs_row(bench, label, _train(bench, ["yaml-cpp"], ["yaml-cpp"], plan, learner))
         for learner, label in labels.items()
     ]
-    yield _table(_title("The learners on one project, seen", plan), rows)
+    yield gains_table(plan.title("The learners on one project, seen"), rows)
 
 
-def _usage_table(label: str, runs: Sequence[dict[str, Any]]) -> str:
+def usage_table(runs_by_label: Mapping[str, Sequence[dict[str, Any]]]) -> str:
     scales = {
         "Seconds": ("seconds", 1),
         "Clang, % of CPU": ("clang_share", 100),
@@ -222,8 +216,8 @@ def _usage_table(label: str, runs: Sequence[dict[str, Any]]) -> str:
         "Peak MB": ("peak_bytes", 1e-6),
         "Of which the trainer": ("trainer_bytes", 1e-6),
     }
-    cells = [
-        tables.spread([run["usage"][key] * scale for run in runs], digits=0)
-        for key, scale in scales.values()
-    ]
-    return tables.markdown("Time and memory", ["", *scales], [[label, *cells]])
+    rows = []
+    for label, runs in runs_by_label.items():
+        columns = ([run["usage"][key] * scale for run in runs] for key, scale in scales.values())
+        rows.append([label, *(tables.spread(column, digits=0) for column in columns)])
+    return tables.markdown("Time and memory", ["", *scales], rows)

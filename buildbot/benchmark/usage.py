@@ -5,13 +5,17 @@ import contextlib
 import math
 import subprocess
 import time
-from typing import BinaryIO
+from pathlib import Path
+from typing import Any
 
 import psutil
 
-from compiler_opt.process.cancellation import CancellationManager, Command
+from compiler_opt.errors import UserError
+from compiler_opt.process.cancellation import CancellationManager, Command, ProcessFailed, TimedOut
 
 _SAMPLE_SECONDS = 0.5
+# One of these is in a worker's command line. The second is for comparing with version 0.2.
+_WORKER_MARKS = ("process.pool", "--multiprocessing-fork")
 
 
 def watch(
@@ -20,7 +24,7 @@ def watch(
     cores: int,
     interval: float = _SAMPLE_SECONDS,
     timeout: float = math.inf,
-    log: BinaryIO | None = None,
+    **popen: Any,
 ) -> dict[str, float]:
     """Wall seconds, each part's share of the CPU time, how busy the cores were, and peak memory.
 
@@ -29,8 +33,7 @@ def watch(
     seconds: dict[tuple[str, int], float] = {}
     peak: dict[str, int] = {}
     started = time.monotonic()
-    streams = {"stdout": log, "stderr": log} if log else {}
-    with manager.start(command, timeout, **streams) as process:
+    with manager.start(command, timeout, **popen) as process:
         root = psutil.Process(process.pid)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
@@ -50,6 +53,20 @@ def watch(
     return {"seconds": wall, "busy": total / (wall * cores), **shares, **memory}
 
 
+def watch_with_log(
+    manager: CancellationManager, command: Command, cores: int, log: Path, **options: Any
+) -> dict[str, float]:
+    """`watch`, with what the command prints kept in `log`."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with log.open("wb") as stream:
+            return watch(manager, command, cores, stdout=stream, stderr=stream, **options)
+    except TimedOut:
+        raise
+    except ProcessFailed as error:
+        raise UserError(f"{error}. See {log}.") from None
+
+
 def _sample(root: psutil.Process, seconds: dict[tuple[str, int], float]) -> dict[str, int]:
     """Updates the CPU seconds, and returns the memory of each part."""
     times = root.cpu_times()
@@ -61,7 +78,7 @@ def _sample(root: psutil.Process, seconds: dict[tuple[str, int], float]) -> dict
             arguments = child.cmdline()
             if arguments == root.cmdline():
                 continue  # Between vfork and exec, it is the trainer's own memory seen again.
-            is_worker = "process.pool" in str(arguments)
+            is_worker = any(mark in str(arguments) for mark in _WORKER_MARKS)
             memory["workers" if is_worker else "tools"] += child.memory_full_info().pss
             if is_worker:
                 working, own = True, child.cpu_times()

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from buildbot.benchmark.projects import PROJECTS
-from compiler_opt.build.deployed import Deployed
 from compiler_opt.build.executor import Executor
 from compiler_opt.build.runner import Job
 from compiler_opt.clang.toolchain import Toolchain
@@ -19,10 +18,11 @@ from compiler_opt.corpus.description import FILE_NAME
 from compiler_opt.corpus.flag_edits import FlagEdits
 from compiler_opt.errors import UserError
 from compiler_opt.link import link
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.process import atomic
 from compiler_opt.process.cancellation import CancellationManager
 
-_COMPILE_SECONDS = 600
+COMPILE_SECONDS = 600
 
 
 class Workbench:
@@ -64,6 +64,15 @@ class Workbench:
         source = source or self.source(name)
         return PROJECTS[name].configure(self.manager, source, build, self.toolchain.clang, options)
 
+    def built(self, name: str) -> Path:
+        """The compilation database of a plain build, which is made once."""
+        build = self.folder / "builds" / name
+        if not (database := build / "project_commands.json").exists():
+            database = self.configure(name, build)
+        # The build generates some headers.
+        PROJECTS[name].build(self.manager, build, self.cores)
+        return database
+
     def timed_build(self, name: str, build: Path) -> float:
         self.manager.run(["ninja", "-C", build, "-t", "clean"])
         started = time.monotonic()
@@ -84,9 +93,7 @@ class Workbench:
         if (path / FILE_NAME).exists():
             return path
         if len(names) == 1:
-            database = self.configure(names[0], self.fresh("builds", names[0]))
-            # The build generates some headers.
-            PROJECTS[names[0]].build(self.manager, database.parent, self.cores)
+            database = self.built(names[0])
             command = self.command("extract_ir", f"--input={database}", f"--output_dir={path}")
         else:
             for name in names:
@@ -99,13 +106,13 @@ class Workbench:
         self, names: Sequence[str], policy: Path | None = None, flags: Sequence[str] = ()
     ) -> dict[str, int]:
         """Each project's linked size under `policy`, or without the channel."""
-        deployed = Deployed.load(policy, self.toolchain.features) if policy else None
+        loaded = PolicyDirectory(policy).load(self.toolchain.features) if policy else None
         corpora = {name: corpus.load(self.corpus([name]), FlagEdits(flags)) for name in names}
         sizes = {}
-        with Executor(self.manager, self.toolchain, self.cores, _COMPILE_SECONDS) as pool:
+        with Executor(self.manager, self.toolchain, self.cores, COMPILE_SECONDS) as pool:
             started = {
                 name: pool.submit(
-                    [deployed.job(m) if deployed else Job(m, None) for m in data.modules]
+                    [Job.under(loaded, m) if loaded else Job(m) for m in data.modules]
                 )
                 for name, data in corpora.items()
             }
@@ -114,7 +121,8 @@ class Workbench:
                 for compiled in compiles:
                     if not compiled.ok:
                         raise UserError(f"{name}: {compiled.module.name}: {compiled.problem}")
-                sizes[name] = pool.link(compiles).size
+                objects = {compiled.module.name: compiled.object for compiled in compiles}
+                sizes[name] = link.link(self.manager, self.toolchain, objects).size
         return sizes
 
     def reference(
