@@ -100,7 +100,7 @@ def build_baseline(
 
     def link(program: Program) -> Build | None:
         good = [made[module.name] for module in program.modules if made[module.name].ok]
-        if program.links and len(good) < len(program.modules):
+        if not program.uses_standard_link and len(good) < len(program.modules):
             progress.say(f"{program.name} lacks a module, so the standard link measures it.")
         return builder.linker.link(Policy(), [program], good) if good else None
 

@@ -75,7 +75,7 @@ class Executor:
         if not future.cancelled() and not future.exception():
             self._latest_seconds[future.result().module.name] = future.result().seconds
 
-    def results(self, jobs: Sequence[Job], observer: Progress) -> Iterator[Compiled]:
+    def results(self, jobs: Sequence[Job], progress: Progress) -> Iterator[Compiled]:
         """Runs the jobs and yields in their order, holding only a few results at a time."""
         batch = _JOBS_PER_WORKER * self.workers
         waiting: collections.deque[Future[Compiled]] = collections.deque()
@@ -85,7 +85,7 @@ class Executor:
                 waiting += self.submit(jobs[submitted : submitted + batch])
                 submitted += batch
             yield waiting.popleft().result()
-            observer.advance(done + 1, len(jobs))
+            progress.advance(done + 1, len(jobs))
 
 
 def submit_compile(

@@ -42,7 +42,7 @@ def inspect(
         linker.toolchain,
         images,
         objects,
-        standard_link=not program.links,
+        standard_link=program.uses_standard_link,
         bare_metal=is_bare_metal(program) if bare_metal is None else bare_metal,
         with_stack=with_stack,
     )

@@ -37,8 +37,9 @@ MIN_EXTRACTION_SECONDS = 5
 # A model lifts many sites at once, so it pays first. Tuning keeps all that it finds, so it pays
 # longer. On a sample training gets more, since only the model reaches the other modules.
 TRAINING_SHARE, SAMPLED_TRAINING_SHARE = 0.5, 0.65
-# Evolution strategies need more builds than trials do, so they take a smaller sample.
-EVOLUTION_SAMPLE_SHARE = 0.5
+# A sample is sized for this share of the time, since tuning and evolution strategies need more
+# builds than learning from trials does.
+TUNING_SAMPLE_SHARE = EVOLUTION_SAMPLE_SHARE = 0.5
 # For choosing, module by module, between the model and the heuristic.
 MIXING_SHARE = 0.05
 # With LTO: for the decisions before the link, and for real links during the search inside it.

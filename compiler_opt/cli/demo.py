@@ -23,7 +23,10 @@ from compiler_opt.report.build_lines import cmake_options
 from compiler_opt.shrink import check_replaceable
 from compiler_opt.tune.output import TuningOutput
 
-_SHRINK_SECONDS = 150
+# What shrink gains depends on how many builds it has time for. So the demo gives it the time of
+# this many, and a slower machine gets the same gain later.
+_BUILDS = 30
+_FEWEST_SECONDS, _MOST_SECONDS = 150, 900
 _BUILD_FILE = """\
 rule shout
   command = tr a-z A-Z < $in > $out
@@ -38,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     restriction_flags.define(command)
     common_flags.define_compiling(command)
-    common_flags.define_budget(command, default=f"{_SHRINK_SECONDS}s, for the shrink step")
+    common_flags.define_budget(command, default=f"that of {_BUILDS} builds, for the shrink step")
     command.run(_run, arguments)
 
 
@@ -59,21 +62,30 @@ def _run(options: flags.FlagValues) -> None:
         )
         _fetch(manager, source)
         NINJA.configure(manager, source, plain, tools.clang)
-        NINJA.build(manager, plain, options.num_workers)
+        build_seconds = _build_from_clean(manager, plain, options.num_workers)
 
-        print("2. Running compiler-opt shrink on that build", flush=True)
-        shrink.run(options, plain, result, Budget(options.time_budget or _SHRINK_SECONDS))
+        default = min(max(_BUILDS * build_seconds, _FEWEST_SECONDS), _MOST_SECONDS)
+        budget = Budget(options.time_budget or default)
+        print(f"2. Running compiler-opt shrink on it, for {budget.seconds:.0f} s", flush=True)
+        shrink.run(options, plain, result, budget)
 
         print("3. Building again, through compiler-opt-cc", flush=True)
         through = cmake_options(Path(TuningOutput(result).policy))
         NINJA.configure(manager, source, shrunk, tools.clang, through)
-        manager.run(["ninja", "-C", shrunk, "-t", "clean"])
-        NINJA.build(manager, shrunk, options.num_workers)
+        _build_from_clean(manager, shrunk, options.num_workers)
 
         print("4. Running the smaller program:", _try(manager, shrunk / "ninja"))
         before, after = sizes.measure(manager, tools, [plain / "ninja", shrunk / "ninja"])
     print(f"\nninja (text + data): {change(before.total, after.total)}")
     print(f"Report: {result / 'report.html'}")
+
+
+def _build_from_clean(manager: CancellationManager, build: Path, workers: int) -> float:
+    """Returns the seconds that it took."""
+    manager.run(["ninja", "-C", build, "-t", "clean"])
+    started = manager.clock()
+    NINJA.build(manager, build, workers)
+    return manager.clock() - started
 
 
 def _is_ninja_package(folder: Path) -> bool:

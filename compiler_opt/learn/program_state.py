@@ -26,7 +26,7 @@ class ProgramState:
         self.name = program.name
         self._linker = linker
         # A real link needs all its modules.
-        self._held_out = _held_out(baseline, 0 if program.links else held_out_fraction)
+        self._held_out = _held_out(baseline, program.uses_standard_link * held_out_fraction)
         self._adopt(baseline)
         self._baseline_bytes = (baseline.size, self._held_out_bytes)
         self.is_broken = False

@@ -7,14 +7,14 @@ import pytest
 from compiler_opt.clang import targets
 from compiler_opt.link import checks, standard_link
 from compiler_opt.link.image import symbol_id
-from compiler_opt.testing.images import CORTEX_M4, TARGETS, Builder
+from compiler_opt.testing.images import CORTEX_M4, TARGETS, ImageBuilder
 
 HOSTED = "--target=x86_64-linux-gnu -fPIC -ffunction-sections"
 
 
 @pytest.fixture
 def builder(manager, toolchain, tmp_path):
-    return Builder(manager, toolchain, tmp_path)
+    return ImageBuilder(manager, toolchain, tmp_path)
 
 
 def ids(*names):

@@ -119,11 +119,11 @@ def evaluate(
                     raise UserError(
                         f"the LTO link of {program.name} lacks a module. See clang's message above."
                     )
-                if program.links:
+                if not program.uses_standard_link:
                     found.problems.append(
                         f"a module of {program.name} fails, so it cannot be linked"
                     )
-                program = Program(program.name, program.modules)  # Its own link needs them all.
+                program = program.part(sides["baseline"])
             if sides["baseline"]:
                 growth = policy.exceptions.max_stack_growth
                 _link(builder.linker, program, sides, modules, found, program.name in lto, growth)

@@ -6,7 +6,7 @@ import pytest
 
 from compiler_opt.process.cancellation import CancellationManager
 from compiler_opt.report import memory, page
-from compiler_opt.testing.images import CORTEX_M4, Builder
+from compiler_opt.testing.images import CORTEX_M4, ImageBuilder
 
 SOURCE = """
 char data[100] = {1}, bss[1000];
@@ -26,7 +26,7 @@ def built(toolchain, tmp_path_factory):
     """The rows, and llvm-size's text and data for the second side."""
     folder = tmp_path_factory.mktemp("memory")
     with CancellationManager() as manager:
-        sides = Builder(manager, toolchain, folder).both(SOURCE, CORTEX_M4, "", SCRIPT)
+        sides = ImageBuilder(manager, toolchain, folder).both(SOURCE, CORTEX_M4, "", SCRIPT)
         text, data = manager.run([toolchain.llvm_size, folder / "image"]).split()[6:8]
     return json.loads(json.dumps(memory.rows(*sides))), int(text) + int(data)
 

@@ -28,7 +28,7 @@ _PRELUDE = """
 """
 
 
-class Builder:
+class ImageBuilder:
     def __init__(self, manager, toolchain, folder):
         self.manager, self.toolchain, self.folder = manager, toolchain, folder
 

@@ -108,7 +108,7 @@ def _without_lto(builder: Builder, stage: Stage) -> Improved:
     measured = time_plan.estimated_seconds([each.module for each in plain.compiles])
     scale = time_plan.estimated_seconds(modules) / measured
     return Improved(
-        tuned.baseline.corpus,
+        tuned.plain.baseline.corpus,
         dict(zip((program.name for program in plain.programs), pairs, strict=True)),
         [],
         tuned.plain.left_alone,

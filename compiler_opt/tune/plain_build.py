@@ -22,6 +22,7 @@ _MOST_DECISIONS_TO_GIVE_UP = 0.25
 
 class PlainBuild:
     """Attributes:
+    baseline: what it is made from.
     build: the heuristic's build, with decisions only where a policy may change them.
     guard: holds other builds to what this one does.
     left_alone: why plain clang compiles a module, by its name.
@@ -32,6 +33,7 @@ class PlainBuild:
     def __init__(
         self, builder: Builder, stage: Stage, baseline: Baseline, saved: Policy | None
     ) -> None:
+        self.baseline = baseline
         self._corpus = corpus = stage.corpus
         is_sample = baseline.corpus.is_sample
         self.is_complete = not is_sample and not stage.not_extracted
@@ -107,7 +109,8 @@ def _unchangeable(baseline: Baseline, build: Build, placed: frozenset[int]) -> d
         for compiled in baseline.compiles
         if compiled.left_alone or not compiled.ok
     }
-    in_real_link = {m.name for program in build.programs if program.links for m in program.modules}
+    own_links = (each for each in build.programs if not each.uses_standard_link)
+    in_real_link = {module.name for program in own_links for module in program.modules}
     in_real_link.difference_update(each.module.name for each in build.unsized)
     for compiled in build.compiles:
         name, decisions = compiled.module.name, compiled.decisions

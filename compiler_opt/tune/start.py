@@ -1,17 +1,34 @@
 """Where the search starts. Each build here passes the guard, and is within the plain one."""
 
 import dataclasses
+from typing import NamedTuple
+
+import numpy as np
 
 from compiler_opt.build import time_plan
 from compiler_opt.build.build import Build
 from compiler_opt.build.builder import Builder, UnlinkedBuild
-from compiler_opt.build.runner import Outcome
+from compiler_opt.build.runner import Outcome, rule_for
+from compiler_opt.learn import cloning
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.policy.model import Model
+from compiler_opt.policy.network import Network
 from compiler_opt.policy.policy import Policy
 from compiler_opt.tune import repair
 from compiler_opt.tune.plain_build import PlainBuild
 from compiler_opt.tune.stage import Stage
+
+# Clang's inlining threshold at -Oz.
+_SIZE_THRESHOLD = 5
+
+
+class Start(NamedTuple):
+    build: Build
+    # Its model, or the directory that has that along with any exports.
+    model: Network | PolicyDirectory
+    # Whether the saved policy's exceptions are given up.
+    replaces_exceptions: bool = False
 
 
 class TimedOutWithPolicy(Exception):
@@ -24,7 +41,42 @@ class Starter:
     plain: PlainBuild
     stage: Stage
 
-    def from_tuned(self, stored: Policy) -> Build | None:
+    def choose(self, saved: Policy | None, model: PolicyDirectory | None) -> Start:
+        """The smallest of the saved policy, `model` and the heuristic."""
+        output, baseline = self.stage.output, self.plain.baseline
+        if not saved and not model:
+            clone = self._cloned_heuristic()
+            return Start(self.plain.under(clone), clone)
+        timed_out = (each.module for each in baseline.compiles if each.outcome is Outcome.TIMED_OUT)
+        if saved and not baseline.corpus.is_sample and any(rule_for(saved, m) for m in timed_out):
+            raise TimedOutWithPolicy
+
+        self.stage.progress.stage("Compiling with the policy")
+        resumed = self._from_tuned(saved) if saved else None
+        starts = [Start(resumed, output.policy)] if resumed else []
+        if model:
+            fresh = model.load(self.builder.toolchain.features)
+            starts.append(Start(self._from_tuned(fresh) or self._from_model(fresh.model), model))
+        elif saved and not resumed:
+            starts.append(Start(self._from_model(saved.model), output.policy))
+        best = min(starts, key=lambda start: start.build.size)
+        if not saved or not saved.exceptions.sites or best.build is resumed:
+            return best
+        why = "The new model does better" if resumed else "The exceptions no longer pay"
+        backup = output.back_up(saved.exceptions)
+        self.stage.progress.say(f"{why}. The old exceptions move to {backup}.")
+        return best._replace(replaces_exceptions=True)
+
+    def _cloned_heuristic(self) -> Network:
+        """A policy always has a model, for compilers that load one themselves."""
+        if not (build := self.plain.build).rows:
+            return Network.threshold(_SIZE_THRESHOLD)
+        self.stage.progress.stage("Cloning")
+        features, inlined = build.column("features"), build.column("inlined")
+        rng = np.random.default_rng(self.stage.seed)
+        return cloning.clone(build.names, features, inlined, self.stage.settings, rng)
+
+    def _from_tuned(self, stored: Policy) -> Build | None:
         """None if the policy has no exceptions, or they no longer pay."""
         policy = self.plain.policy(stored.model, stored.exceptions)
         kept = policy.exceptions
@@ -37,7 +89,7 @@ class Starter:
         repaired = build and repair.by_site(self.builder, self.plain, build)
         return repaired if repaired and repaired.within(self.plain.build) else None
 
-    def from_model(self, model: Model) -> Build:
+    def _from_model(self, model: Model) -> Build:
         """Each module gets the model or the heuristic, whichever links smaller."""
         unlinked = self._compile(self.plain.policy(model, Exceptions()))
         failed = {each.module.name: each.module.source for each in unlinked.failures}

@@ -4,7 +4,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from compiler_opt.link.elf import elf
-from compiler_opt.testing.images import Builder
+from compiler_opt.testing.images import ImageBuilder
 
 SOURCE = """int g(int), n = 1;
 static KEPT int h(int x) { return g(x) + n; }
@@ -13,7 +13,9 @@ int f(int x) { return h(x) + g(n); }"""
 
 @pytest.mark.parametrize("machine", ["x86_64", "armv7", "powerpc", "aarch64_be", "mips64el"])
 def test_it_reads_what_pyelftools_reads(manager, toolchain, tmp_path, machine):
-    objects = Builder(manager, toolchain, tmp_path).compile(SOURCE, f"--target={machine}-linux-gnu")
+    objects = ImageBuilder(manager, toolchain, tmp_path).compile(
+        SOURCE, f"--target={machine}-linux-gnu"
+    )
     [content] = objects.values()
     ours, theirs = elf.Elf(BytesIO(content)), ELFFile(BytesIO(content))
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from compiler_opt.link.elf.functions import Name
-from compiler_opt.testing.images import CORTEX_M4, TARGETS, Builder
+from compiler_opt.testing.images import CORTEX_M4, TARGETS, ImageBuilder
 
 # Without -mno-red-zone and pushes of arguments, clang's figure is the whole frame on x86 too.
 EXACT = "-fstack-usage -mno-red-zone -mllvm -no-x86-call-frame-opt -mno-outline"
@@ -20,7 +20,7 @@ LENIENT = "-e0 --unresolved-symbols=ignore-all --noinhibit-exec --no-warnings"
 
 @pytest.fixture
 def builder(manager, toolchain, tmp_path):
-    return Builder(manager, toolchain, tmp_path)
+    return ImageBuilder(manager, toolchain, tmp_path)
 
 
 def nodes(inspection):
