@@ -93,16 +93,16 @@ def shrink(
             tools, objects = (builder.manager, builder.toolchain), improved.plain_objects
             savings = flag_advice.find(improved.corpus, *tools, objects)
             background = Background(
-                output.policy,
-                history,
-                [(str(dataclasses.replace(each, bytes=None)), each.bytes) for each in savings],
+                directory=output.policy,
+                history=history,
+                free_bytes=[(str(dataclasses.replace(s, bytes=None)), s.bytes) for s in savings],
                 # The first notes tell of links that a sample cannot run.
-                [*(extracted.notes if improved.is_checked else []), *improved.notes],
-                build.top_folder,
-                improved.left_alone,
-                not improved.is_checked,
-                request.link_targets,
-                objects,
+                notes=[*(extracted.notes if improved.is_checked else []), *improved.notes],
+                build=build.top_folder,
+                left_alone=improved.left_alone,
+                is_sample=not improved.is_checked,
+                targets=request.link_targets,
+                plain_objects=objects,
             )
             policy = output.policy.load(builder.toolchain.features)
             report = evaluate(builder, improved.corpus, policy, output.path, progress, background)

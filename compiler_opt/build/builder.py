@@ -3,8 +3,9 @@
 import concurrent.futures
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,9 @@ from compiler_opt.build.credit_workers import CreditWorkers
 from compiler_opt.build.executor import Executor
 from compiler_opt.build.linker import Linker
 from compiler_opt.build.runner import FOR_CREDIT, Compiled, Job, Record, rule_for
+from compiler_opt.policy.model import Heuristic
 from compiler_opt.policy.network import Network
-from compiler_opt.policy.policy import Policy, Rule
+from compiler_opt.policy.policy import Policy
 from compiler_opt.process.cancellation import ProcessFailed
 
 # A policy under which clang asks this many times as often, after some grace, has blown it up.
@@ -47,7 +49,7 @@ class UnlinkedBuild:
             return None
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class PendingBuild:
     """A build whose modules are compiling. Both mappings go by their index in `base`."""
 
@@ -105,29 +107,27 @@ class Builder:
     def workers(self) -> int:
         return self.executor.workers
 
-    def start(self, base: Build, policy: Policy, record: Record = FOR_CREDIT) -> PendingBuild:
+    def start(
+        self, base: Build, policy: Policy, record: Record = FOR_CREDIT, is_limited: bool = True
+    ) -> PendingBuild:
         """Starts to compile the modules of `base` that can come out differently under `policy`.
 
-        Clang is deterministic: where every answer stays the same, so does the object.
+        Clang is deterministic: where every answer stays the same, so does the object. If the build
+        `is_limited`, a compile fails once it takes far more time or questions than in `base`.
         """
-        rules = [rule_for(policy, c.module) if c.decisions else None for c in base.compiles]
-        by_model = list(self._model_answers(base, rules))
-        known = [
-            compiled.decisions.by_model if own is None else own
-            for compiled, own in zip(base.compiles, by_model, strict=True)
-        ]
-        given = base.answers_with(policy.exceptions.sites, np.concatenate(known))
+        predictions = [_predict(base, compiled, policy) for compiled in base.compiles]
+        by_model = np.concatenate([each.by_model for each in predictions])
+        answers = base.by_module(base.answers_with(policy.exceptions.sites, by_model))
         reused, jobs = {}, {}
-        for index, answers in enumerate(base.by_module(given)):
-            compiled, own = base.compiles[index], by_model[index]
-            if not (decisions := compiled.decisions):
-                continue  # No policy changes a module about which clang asks nothing.
-            if own is None or not np.array_equal(answers, decisions.inlined):
-                timeout = time_plan.compile_timeout(compiled.seconds)
-                most = _GRACE_DECISIONS + _GROWTH * len(decisions)
-                jobs[index] = Job(compiled.module, rules[index], record, timeout, most)
-            elif own is not decisions.by_model:
-                decisions = dataclasses.replace(decisions, by_model=own)
+        for index, (compiled, prediction) in enumerate(
+            zip(base.compiles, predictions, strict=True)
+        ):
+            decisions = compiled.decisions
+            if not prediction.is_known or not np.array_equal(answers[index], decisions.inlined):
+                job = Job.under(policy, compiled.module, record)
+                jobs[index] = _limited(job, compiled) if is_limited else job
+            elif prediction.by_model is not decisions.by_model:
+                decisions = dataclasses.replace(decisions, by_model=prediction.by_model)
                 reused[index] = dataclasses.replace(compiled, decisions=decisions)
         futures = self.executor.submit(list(jobs.values()))
         return PendingBuild(base, policy, reused, dict(zip(jobs, futures, strict=True)))
@@ -140,14 +140,29 @@ class Builder:
         unlinked = pending.wait()
         return None if unlinked.failures else unlinked.link(self.linker)
 
-    @staticmethod
-    def _model_answers(base: Build, rules: list[Rule | None]) -> Iterator[np.ndarray | None]:
-        """What each rule's model says at its module's sites. None if only a compile can tell."""
-        for compiled, rule in zip(base.compiles, rules, strict=True):
-            earlier = rule and rule_for(base.policy, compiled.module)
-            if rule and earlier and rule.model is earlier.model:
-                yield compiled.decisions.by_model
-            elif rule and isinstance(rule.model, Network):
-                yield rule.model.margins(base.names, compiled.decisions.features) > 0
-            else:
-                yield None
+
+class _Prediction(NamedTuple):
+    # What the new model says at a module's recorded sites.
+    by_model: np.ndarray
+    # If not, only a compile can tell how the module comes out.
+    is_known: bool = True
+
+
+def _predict(base: Build, compiled: Compiled, policy: Policy) -> _Prediction:
+    decisions = compiled.decisions
+    if not decisions:
+        return _Prediction(decisions.by_model)  # No policy changes a module that has no questions.
+    old, new = (rule_for(each, compiled.module) for each in (base.policy, policy))
+    if old and new and new.model is old.model:
+        return _Prediction(decisions.by_model)
+    # Under a model, clang stops inlining once a module has doubled. Under the heuristic it goes on.
+    # So those two can give the same answers, and yet different objects.
+    if old and new and isinstance(new.model, Network) and not isinstance(old.model, Heuristic):
+        return _Prediction(new.model.margins(base.names, decisions.features) > 0)
+    return _Prediction(decisions.by_model, is_known=False)
+
+
+def _limited(job: Job, earlier: Compiled) -> Job:
+    timeout = time_plan.compile_timeout(earlier.seconds)
+    most = _GRACE_DECISIONS + _GROWTH * len(earlier.decisions)
+    return dataclasses.replace(job, timeout=timeout, max_decisions=most)

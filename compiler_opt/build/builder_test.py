@@ -20,9 +20,26 @@ def objects(compiles):
     return [compiled.object for compiled in compiles]
 
 
-def test_a_model_with_the_same_answers_needs_no_compile(builder, base):
-    pending = builder.start(base, Policy(Network.threshold(5)))
+@pytest.fixture(scope="module")
+def cloned(builder, base):
+    return builder.build(base, Policy(Network.threshold(5)))
+
+
+def test_another_model_with_the_same_answers_needs_no_compile(builder, base, cloned):
+    pending = builder.start(cloned, Policy(Network.threshold(4)))
     assert not pending.futures and builder.finish(pending).size == base.size
+
+
+def test_a_model_that_agrees_with_the_heuristic_can_give_another_object(builder, tmp_path):
+    """Clang stops asking a model once the module has doubled."""
+    body = " + ".join(f"effect(x + {number})" for number in range(5))
+    users = "".join(f"int use{n}(int x) {{ return wide(x) + wide({n}); }}" for n in range(30))
+    text = f"int effect(int); inline int wide(int x) {{ return {body}; }} {users}"
+    base = builds.baseline(builder, load(projects.corpus(tmp_path, {"a.cc": text}, flags=["-O3"])))
+    policy = Policy(Network.threshold(10_000))
+    anew = builder.executor.results([Job.under(policy, base.compiles[0].module)], Silent())
+    assert base.column("inlined").all()
+    assert objects(builder.build(base, policy).compiles) == objects(anew) != objects(base.compiles)
 
 
 def test_only_the_modules_that_a_policy_changes_are_compiled(builder, base):
@@ -34,9 +51,9 @@ def test_only_the_modules_that_a_policy_changes_are_compiled(builder, base):
     assert objects(builder.finish(pending).compiles) == objects(anew)
 
 
-def test_a_reused_module_records_what_the_new_model_says(builder, base):
+def test_a_reused_module_records_what_the_new_model_says(builder, base, cloned):
     kept = dict.fromkeys(base.keys[~base.column("inlined"), 0].tolist(), False)
-    pending = builder.start(base, Policy(eager(), Exceptions(kept)))
+    pending = builder.start(cloned, Policy(eager(), Exceptions(kept)))
     by_model = builder.finish(pending).column("by_model")
     assert not pending.futures and by_model.sum() > base.column("by_model").sum()
 

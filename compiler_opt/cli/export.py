@@ -23,7 +23,9 @@ def _run(options: flags.FlagValues) -> None:
     extras.require("train", "compiler-opt export")
     policy = PolicyDirectory(options.policy_path)
     for folder in [policy] if policy.link.is_empty else [policy, policy.link]:
-        if isinstance(network := folder.model(), Network) and not folder.has_export_of(network):
+        # A directory without a manifest is from a version that always exported, or another tool.
+        needs_export = folder.has_manifest or not folder.has_tflite
+        if isinstance(network := folder.model(), Network) and needs_export:
             from compiler_opt.export.model import export
 
             folder.add_exports(network, export)

@@ -7,11 +7,11 @@ from compiler_opt.errors import UserError
 from compiler_opt.export import model as export
 from compiler_opt.export import saved_model
 from compiler_opt.export.tf_import import tf
-from compiler_opt.learn import cloning
+from compiler_opt.policy import vocabulary
 from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.policy.encoding import Encoding
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.policy.network import Network
-from compiler_opt.settings import NetworkSettings
 from compiler_opt.testing import commands
 from compiler_opt.testing.policies import eager
 
@@ -20,7 +20,8 @@ SITES = np.random.default_rng(0).integers(-9, 9, (200, 3))
 
 
 def test_a_new_feature_reaches_all_three_forms_of_the_model(tmp_path):
-    network = cloning.new_network(NAMES, SITES, NetworkSettings(), np.random.default_rng(1))
+    encoding = Encoding.fit(vocabulary.from_features(NAMES, SITES), dict.fromkeys(NAMES, 0.35))
+    network = Network.random(encoding, (32, 16), np.random.default_rng(1))
     *hidden, bias = network.weights
     network = dataclasses.replace(
         network, weights=(*hidden, bias - network.margins(NAMES, SITES).mean())
@@ -52,7 +53,7 @@ def test_release_mode_problems_are_named(exported_dir, tmp_path):
     assert "no saved_model.pb" in saved_model.contract_violations(tmp_path, NAMES)[0]
 
 
-def test_the_command_adds_the_exports_once_and_changes_no_answer(tmp_path):
+def test_the_command_adds_the_exports_and_changes_no_answer(tmp_path):
     before, inside = PolicyDirectory(tmp_path / "before"), PolicyDirectory(tmp_path / "inside")
     before.write(eager(), exceptions=Exceptions({1: True}))
     inside.write(Network.threshold(25))
@@ -62,5 +63,7 @@ def test_the_command_adds_the_exports_once_and_changes_no_answer(tmp_path):
     export.check(policy.tflite(), eager())
     export.check(policy.link.tflite(), Network.threshold(25))
     assert policy.model_digest() == digest and policy.exceptions().sites == {1: True}
-    assert "Wrote" not in commands.succeed("compiler-opt export", policy_path=policy).stdout
+    (tmp_path / "policy/manifest.json").unlink()
+    again = commands.succeed("compiler-opt export", policy_path=".", cwd=policy).stdout
+    assert ". has its model.tflite already" in again and "SavedModel in ./link" in again
     assert "not a policy directory" in commands.fail("compiler-opt export", policy_path=tmp_path)

@@ -1,7 +1,7 @@
 """Runs trials on one program in training, and keeps the labels that they give."""
 
 import collections
-import dataclasses
+import weakref
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from typing import NamedTuple
@@ -33,11 +33,10 @@ class _TrialResult(NamedTuple):
     savings: list[float]
 
 
-@dataclasses.dataclass(frozen=True)
-class _RunningTrial:
+class _RunningTrial(NamedTuple):
     changes: list[InliningChange]
-    # Emptied once its compiles have ended.
-    pending: list[PendingBuild]
+    # A weak reference, so that the trial's objects can go as soon as it has been credited.
+    pending: weakref.ref[PendingBuild]
     result: Future[_TrialResult]
 
 
@@ -72,14 +71,14 @@ class Exploration:
     def workload(self) -> Workload:
         build = self.program.build
         estimates = [time_plan.estimated_seconds([each.module]) for each in build.compiles]
-        pending = sum(each.seconds_left for trial in self._running for each in list(trial.pending))
+        pending = sum(each.seconds_left for trial in self._running if (each := trial.pending()))
         return Workload(estimates, build.seconds, pending, self.recent_yield, self._trials_on_base)
 
     def start_trials(self, count: int) -> None:
         for changes in self._plan(count if self._base.rows else 0):
-            pending = [self._builder.start(self._base, applied(changes, self._base))]
+            pending = self._builder.start(self._base, applied(changes, self._base))
             result = self._builder.threads.submit(self._conclude, pending, changes)
-            self._running.append(_RunningTrial(changes, pending, result))
+            self._running.append(_RunningTrial(changes, weakref.ref(pending), result))
             self._trials_on_base += 1
 
     def collect(self, leave: int = 0) -> None:
@@ -139,10 +138,8 @@ class Exploration:
                 self._proposer.note_tried(changes)
                 yield changes
 
-    def _conclude(self, pending: list[PendingBuild], changes: list[InliningChange]) -> _TrialResult:
-        unlinked = pending[0].wait()
-        pending.clear()  # Its objects need not wait in memory until the trial is collected.
-        arguments = (self._builder.linker, unlinked, changes, self._settings.credit_cap)
+    def _conclude(self, pending: PendingBuild, changes: list[InliningChange]) -> _TrialResult:
+        arguments = (self._builder.linker, pending.wait(), changes, self._settings.credit_cap)
         return self._builder.credit_workers.submit(_credit, *arguments).result()
 
     def _learn(self, *new: Labels) -> None:

@@ -114,7 +114,10 @@ class Training(contextlib.ExitStack):
                 settings, self._names, sites, by_heuristic, progress
             )
             if not isinstance(first, Network):
-                self._work_while_cloning()
+                progress.stage("Cloning")
+                guess = self._start_first_guess()
+                learner.keep_workers_busy(self._time_to_learn())
+                list(guess)
                 first = cloning.clone(self._names, sites, first, settings, rng)
             saved = Checkpoint(0, first, first)
         is_warm = settings.training.warmstart_policy_dir
@@ -138,15 +141,12 @@ class Training(contextlib.ExitStack):
             saved = dataclasses.replace(saved, anchor=anchor, current=best.network)
         learner.checkpoint = saved
 
-    def _work_while_cloning(self) -> None:
-        """Before tuning, a guess that needs no learning gives a first gain a few rounds sooner."""
-        measured: Iterator[ProgramState] = iter(())
-        if self._run.for_tuning and not self.best.incumbent:
-            self.best.note_origin(_FIRST_GUESS, evaluation.FIRST_GUESS)
-            measured = self._start_measuring(_FIRST_GUESS, self._programs)
-        self._run.progress.stage("Cloning")
-        self._learner.keep_workers_busy(self._time_to_learn())
-        list(measured)
+    def _start_first_guess(self) -> Iterator[ProgramState]:
+        """Before tuning, a guess that needs no learning gives a first gain much sooner."""
+        if not self._run.for_tuning or self.best.incumbent:
+            return iter(())
+        self.best.note_origin(_FIRST_GUESS, evaluation.FIRST_GUESS)
+        return self._start_measuring(_FIRST_GUESS, self._programs)
 
     def _measure(self, network: Network) -> None:
         if network != self._last_measured:

@@ -26,5 +26,5 @@ def read(path: Path, version: int, remedy: str, convert: Callable[[dict[str, np.
         if (found := int(arrays.pop("version"))) > version:
             raise UserError(f"{path} has format version {found}. Upgrade compiler-opt to read it.")
         return convert(arrays)
-    except (zipfile.BadZipFile, ValueError, EOFError, KeyError):
+    except (zipfile.BadZipFile, ValueError, EOFError, LookupError, TypeError, AttributeError):
         raise UserError(f"{path} is cut short or damaged. {remedy}") from None

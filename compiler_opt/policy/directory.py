@@ -71,6 +71,10 @@ class PolicyDirectory:
         return self._has(NETWORK)
 
     @property
+    def has_manifest(self) -> bool:
+        return self._has(MANIFEST)
+
+    @property
     def has_tflite(self) -> bool:
         return self._has(TFLITE)
 
@@ -209,8 +213,22 @@ class PolicyDirectory:
         self._replace([EXCEPTIONS], lambda to: (to / EXCEPTIONS).write_text(exceptions.to_json()))
 
     def add_exports(self, network: Network, export: Export) -> None:
-        """`network` is this directory's own."""
-        self._replace(_EXPORTS, lambda folder: export(network, folder))
+        """`network` is this directory's own. The folder stays, since the user may be inside it."""
+        import tempfile
+        from pathlib import Path
+
+        from compiler_opt.process import atomic
+
+        with tempfile.TemporaryDirectory() as scratch:
+            export(network, Path(scratch))
+            # The TFLite model comes last, so that it is there only once all the rest is.
+            for path in sorted(Path(scratch).rglob("*"), key=lambda path: path.name == TFLITE):
+                if path.is_file():
+                    atomic.write(Path(self) / path.relative_to(scratch), path.read_bytes())
+
+    def leave_links_alone(self) -> None:
+        """A policy for the inside of links stays stored, for a later run to go on from."""
+        self._replace([LTO], lambda folder: (folder / LTO).write_text(_lto_json(False)))
 
     def copy_from(self, source: PolicyDirectory) -> None:
         """Takes all but what `source` says about LTO links."""
@@ -223,7 +241,7 @@ class PolicyDirectory:
             before_link._copy(folder, _POLICY.__contains__)
             if in_link:
                 in_link._copy(folder / LINK, _POLICY.__contains__)
-            (folder / LTO).write_text(files.render_json(_VERSION, {"in_link": bool(in_link)}))
+            (folder / LTO).write_text(_lto_json(bool(in_link)))
 
         self._replace((*_POLICY, LTO, LINK), fill)
 
@@ -246,7 +264,9 @@ class PolicyDirectory:
             return [name for name in names if parent == self.path and not is_wanted(name)]
 
         shutil.copytree(self.path, folder, keep_links, unwanted, dirs_exist_ok=True)
-        folder.chmod(folder.stat().st_mode | 0o700)  # The source may be read-only.
+        for each in (folder, *folder.rglob("*")):
+            if not each.is_symlink():
+                each.chmod(each.stat().st_mode | 0o200)  # The source may be read-only.
 
     def _manifest(self) -> tuple[str, Scope]:
         """The model's file, or "" if there is no manifest, and what the policy was made for."""
@@ -281,3 +301,7 @@ class PolicyDirectory:
 
     def _file(self, name: str) -> str:
         return os.path.join(self.path, name)
+
+
+def _lto_json(in_link: bool) -> str:
+    return files.render_json(_VERSION, {"in_link": in_link})

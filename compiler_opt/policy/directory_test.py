@@ -1,5 +1,7 @@
 import shutil
+import subprocess
 
+import numpy as np
 import pytest
 
 from compiler_opt.errors import UserError
@@ -88,5 +90,29 @@ def test_links_run_as_they_are_unless_a_policy_was_measured_there(policy_dir, tm
     both, one = PolicyDirectory(tmp_path), PolicyDirectory(policy_dir)
     both.write_for_lto(one, in_link=one)
     assert both.in_link().model() == eager() and one.in_link() is None
-    both.write_for_lto(both, in_link=None)
+    both.leave_links_alone()
+    assert both.in_link() is None and both.link.model() == eager()
+    both.write_for_lto(one, in_link=None)
     assert both.in_link() is None and both.link.is_empty and both.model() == eager()
+
+
+def test_the_copy_of_a_read_only_policy_can_be_replaced(folder, tmp_path):
+    subprocess.run(["chmod", "-R", "a-w", folder], check=True)
+    PolicyDirectory(tmp_path / "copy").write(PolicyDirectory(folder))
+    assert all(path.stat().st_mode & 0o200 for path in (tmp_path / "copy").rglob("*"))
+
+
+@pytest.mark.parametrize("fault", ["shape", "missing layer", "one array"])
+def test_weights_that_are_not_a_network_are_named(folder, fault):
+    arrays = {"version": 1, **eager().to_arrays()}
+    arrays |= {"weights0": np.zeros((5, 1))} if fault == "shape" else {}
+    with (folder / "network.npz").open("wb") as stream:
+        if fault == "one array":
+            np.save(stream, arrays["weights0"])
+        else:
+            np.savez(
+                stream,
+                **{n: a for n, a in arrays.items() if (fault, n) != ("missing layer", "weights1")},
+            )
+    with pytest.raises(UserError, match=r"network\.npz is cut short or damaged"):
+        PolicyDirectory(folder).model()

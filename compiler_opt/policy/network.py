@@ -122,4 +122,6 @@ class Network:
         ramps = (arrays[prefix + name] for name in ("source", "scale", "offset"))
         count = sum(name.startswith(f"{prefix}weights") for name in arrays)
         weights = tuple(arrays[f"{prefix}weights{index}"] for index in range(count))
-        return cls(Encoding(inputs, *ramps), weights)
+        network = cls(Encoding(inputs, *ramps), weights)
+        network.margins(inputs, np.zeros((1, len(inputs)), int))  # Raises if the shapes do not fit.
+        return network

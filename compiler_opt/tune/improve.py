@@ -99,10 +99,9 @@ def _whole(builder: Builder, stage: Stage) -> Improved:
 def _without_lto(builder: Builder, stage: Stage) -> Improved:
     modules, policy = stage.corpus.modules, stage.output.policy
     is_built_with_lto = any(module.for_lto() is not module for module in modules)
-    for tuned in tuner.improvements(builder, stage):  # noqa: B007 (the last one is the result)
-        if is_built_with_lto and (policy.in_link() or not policy.was_made_for_lto):
-            # Nothing shows that the policy pays inside this build's LTO links.
-            policy.write_for_lto(policy, in_link=None)
+    for tuned in tuner.improvements(builder, stage):
+        if is_built_with_lto and tuned.is_saved:
+            policy.leave_links_alone()  # Nothing shows that it pays inside this build's LTO links.
     plain = tuned.plain.build
     pairs = zip(plain.sizes, tuned.build.sizes, strict=True)
     measured = time_plan.estimated_seconds([each.module for each in plain.compiles])

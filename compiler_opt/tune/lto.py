@@ -193,9 +193,13 @@ class LtoTuner:
         pause = self._link_seconds / time_plan.REAL_LINKS_SHARE
         next_try, is_untried, refusal = time_plan.Budget(pause), False, None
         for _ in improvements:
-            if not (is_untried := next_try.remaining() > 0):
-                refusal, next_try = self._try_in_link(), time_plan.Budget(pause)
-        if refusal := self._try_in_link() if is_untried else refusal:
+            is_untried = next_try.remaining() > 0
+            if not is_untried:
+                refusal = self._try_in_link()
+                next_try = time_plan.Budget(pause)
+        if is_untried:
+            refusal = self._try_in_link()
+        if refusal:
             self.notes.append(f"The last decisions inside the link were dropped: {refusal}.")
 
     def _scope_in_link(self, corpus: Corpus) -> Scope:

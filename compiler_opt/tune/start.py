@@ -103,7 +103,7 @@ class Starter:
         return self.plain.under(model)
 
     def _compile(self, policy: Policy) -> UnlinkedBuild:
-        unlinked = self.builder.start(self.plain.build, policy).wait()
+        unlinked = self.builder.start(self.plain.build, policy, is_limited=False).wait()
         for compiled in unlinked.failures:
             self.stage.progress.failure(compiled)
         return unlinked

@@ -58,7 +58,9 @@ def train(builder: Builder, stage: Stage, baseline: Baseline, budget: Budget) ->
         training=dataclasses.replace(stage.settings.training, held_out_fraction=0),
         ppo=dataclasses.replace(stage.settings.ppo, steps=0),
     )
-    run = TrainingRun(stage.output.training, settings, stage.seed, budget, stage.progress, True)
+    run = TrainingRun(
+        stage.output.training, settings, stage.seed, budget, stage.progress, for_tuning=True
+    )
     learner, is_sample = TrialLearner(builder, settings, stage.seed), baseline.corpus.is_sample
     with Training(builder, baseline, learner, run) as training:
         training.start()

@@ -25,10 +25,11 @@ from compiler_opt.tune.start import Start, Starter, TimedOutWithPolicy
 @dataclasses.dataclass(frozen=True)
 class Tuned:
     plain: PlainBuild
-    # Under the policy that is saved.
     build: Build
     # Whether time ran out before the search could begin.
     out_of_time: bool = False
+    # Whether the saved policy is that of `build`. After a timeout, an earlier one stays instead.
+    is_saved: bool = True
 
 
 def improvements(builder: Builder, stage: Stage) -> Iterator[Tuned]:
@@ -49,7 +50,7 @@ def improvements(builder: Builder, stage: Stage) -> Iterator[Tuned]:
         start = Starter(builder, plain, stage).choose(saved, model)
     except TimedOutWithPolicy:
         _keep_saved_policy(stage, saved, model)
-        yield Tuned(plain, plain.build)
+        yield Tuned(plain, plain.build, is_saved=False)
         return
     if start.replaces_exceptions:
         state = TuningState(state.trained)  # What failed beside the old exceptions may pay now.
