@@ -82,7 +82,7 @@ class ClusterExecutor(Executor):
             raise UserError("--scheduler is empty. Give an address, such as tcp://127.0.0.1:8786.")
         self._versions = VersionCheck(say)
         super().__init__(manager, toolchain, 1, timeout, debugging)
-        self.bytes_sent = self.bytes_received = 0
+        self.bytes_sent = 0
         self._address = address
         self._say = say
         self._name = f"compiler-opt-{uuid.uuid4().hex}"
@@ -330,7 +330,6 @@ class ClusterExecutor(Executor):
         try:
             # A new sender leaves nothing out.
             reply = await send(sender) or await send(job_batch.Sender())
-            self.bytes_received += len(reply)
             results = dask_worker.read_reply(reply)
         except BaseException:
             self._queue.put_back(jobs, worker.label)

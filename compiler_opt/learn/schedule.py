@@ -55,9 +55,7 @@ class Schedule:
         """
         costs = [sum(load.estimates) for load in loads]
         largest = max(max(load.estimates) for load in loads)
-        rates = [
-            math.sqrt(max(a.recent_yield, 1e-3) / b) for a, b in zip(loads, costs, strict=True)
-        ]
+        rates = [math.sqrt(max(load.recent_yield, 1e-3) / sum(load.estimates)) for load in loads]
         shares = [rate / max(rates) for rate in rates]
         to_fill = 0
         if workers > _CORES_ALWAYS_BUSY:
@@ -79,8 +77,8 @@ class Schedule:
 
         if is_grown:
             return [
-                RoundPlan(d, n, d * (n // 2), (n + 1) // 2)
-                for d, n in zip(due, granted, strict=True)
+                RoundPlan(measure, trials, measure * (trials // 2), (trials + 1) // 2)
+                for measure, trials in zip(due, granted, strict=True)
             ]
         # A measure that is mostly one module leaves room for a trial beside it.
         has_room = workers * largest > sum(costs)
@@ -98,7 +96,9 @@ def _grant(
     workers: int,
 ) -> list[int]:
     """As many of the `wanted` trials as fit, one for each program in turn."""
-    in_time = [workers * time_plan.wall_seconds(a.seconds, workers) <= core_seconds for a in loads]
+    in_time = [
+        workers * time_plan.wall_seconds(each.seconds, workers) <= core_seconds for each in loads
+    ]
     granted = [0] * len(wanted)
     for number in range(max(wanted)):
         for index in sorted(range(len(loads)), key=lambda index: -shares[index]):

@@ -79,11 +79,11 @@ class Training(contextlib.ExitStack):
             pass
         return self.finish()
 
-    def rounds(self) -> Iterator[int]:
-        """Yields the number of rounds so far, those of earlier runs too, before each new one."""
+    def rounds(self) -> Iterator[None]:
+        """Yields before each round, so that the caller can stop."""
         learner = self._learner
         while self._limit is None or self._round < self._limit:
-            yield self._round
+            yield
             budget = self._time_to_learn()
             if (due := learner.plan_round(budget)) is None:
                 return

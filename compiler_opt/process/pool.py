@@ -99,9 +99,7 @@ class ProcessPool:
         arguments: tuple[Any, ...],
         if_fatal: Callable[[str], T] | None,
     ) -> T:
-        # One thread at a time, for arguments that write a shared file when they are pickled.
-        with self._lock:
-            call = pickle.dumps((function, arguments))
+        call = pickle.dumps((function, arguments))
         for attempt in range(1, _ATTEMPTS + 1):
             started = False
             try:
