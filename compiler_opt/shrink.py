@@ -97,7 +97,12 @@ def shrink(
                 history=history,
                 free_bytes=[(str(dataclasses.replace(s, bytes=None)), s.bytes) for s in savings],
                 # The first notes tell of links that a sample cannot run.
-                notes=[*(extracted.notes if improved.is_checked else []), *improved.notes],
+                notes=[
+                    *(extracted.notes if improved.is_checked else []),
+                    *improved.notes,
+                    *improved.saved_in_words,
+                ],
+                saved_by_kind=improved.saved,
                 build=build.top_folder,
                 left_alone=improved.left_alone,
                 is_sample=not improved.is_checked,

@@ -15,6 +15,7 @@ from buildbot.benchmark import (
     csmith,
     evolution,
     extraction,
+    gcc,
     lto,
     modes,
     real_builds,
@@ -35,7 +36,7 @@ from compiler_opt.process.cancellation import CancellationManager
 _TRAINING_SUITES = "references,all,few_compiles,unseen,outside,single"
 _OTHER_SUITES = (
     "learners,shrink,lto,targets,real_builds,evolution,cluster,scale,modes,extraction,csmith,"
-    "compare,compare_training"
+    "gcc,compare,compare_training"
 )
 
 
@@ -46,7 +47,7 @@ def main() -> None:
     command.define(flags.DEFINE_list, "suites", _TRAINING_SUITES, text)
     command.define(flags.DEFINE_multi_string, "policy_path", [], "A policy to compare with.")
     command.define(flags.DEFINE_integer, "seeds", 3, "Runs of each training.", lower_bound=1)
-    text = "For the shrink and compare suites."
+    text = "For the shrink, gcc and compare suites."
     command.define(flags.DEFINE_list, "projects", ",".join(SEVEN), text)
     command.define(flags.DEFINE_list, "lto_builds", ",".join(lto.BUILDS), "For the lto suite.")
     text = "For the targets suite."
@@ -87,6 +88,7 @@ def _run(options: flags.FlagValues) -> None:
         "modes": modes.modes,
         "extraction": lambda bench: extraction.extraction(bench, options.mlgo_extract_ir),
         "csmith": lambda bench: csmith.csmith(bench, options.programs),
+        "gcc": lambda bench: gcc.gcc(bench, options.projects, options.targets, options.lto_builds),
         "compare": lambda bench: comparison.shrink(
             bench, plan, options.other_bin, options.projects
         ),

@@ -1,4 +1,4 @@
-"""Whether programs do the same under any answers: Csmith's programs, and random policies.
+"""Whether programs do the same under any policy: Csmith's programs, and random policies.
 
 A Csmith program that ends has no undefined behaviour, and prints a checksum of its variables.
 """
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from buildbot.benchmark import tables
+from buildbot.benchmark import random_choices, tables
 from buildbot.benchmark.workbench import Workbench
 from compiler_opt.build.executor import Executor
 from compiler_opt.build.runner import Job, Record
@@ -70,7 +70,7 @@ def csmith(bench: Workbench, programs: int) -> Iterator[str]:
             results |= {seed: each for seed, each in measured if each}
     title = (
         f"Csmith seeds 1 to {seeds[-1]} at -Oz, under {len(shares)} random policies that say yes "
-        f"at {min(shares):.0%} to {max(shares):.0%} of call sites"
+        f"at {min(shares):.0%} to {max(shares):.0%} of call sites, with random choices"
     )
     yield from verdict(title, results, folder)
 
@@ -97,10 +97,14 @@ def verdict(title: str, results: dict[int, Result], folder: Path) -> Iterator[st
 
 def compare(bench: Workbench, seed: int, policy: Path) -> Result | None:
     """None if plain clang's program gives no checksum. A failed build with the policy has none."""
-    launcher = bench.command("compiler-opt-cc", f"--policy_path={policy}")
     result = {}
     with bench.manager.scratch_folder() as folder:
         source = _generate(bench, seed, folder)
+        own = PolicyDirectory(shutil.copytree(policy, folder / "policy"))
+        choices = random_choices.for_program(source, "program", np.random.default_rng(seed))
+        for each in (own, own.link):
+            each.write_exceptions(choices)
+        launcher = bench.command("compiler-opt-cc", f"--policy_path={own}")
         for mode, flags in MODES.items():
             image = _build(bench, [], flags, source)
             plain = image.read_bytes()

@@ -14,6 +14,16 @@ add_executable(lua ${sources})
 target_compile_definitions(lua PRIVATE LUA_USE_LINUX)
 target_link_libraries(lua m dl)
 """
+# The amalgamation is generated, with tclsh.
+_SQLITE_CMAKE = """\
+cmake_minimum_required(VERSION 3.19)
+project(sqlite C)
+if(NOT EXISTS ${CMAKE_SOURCE_DIR}/sqlite3.c)
+  execute_process(COMMAND sh -c "./configure --disable-tcl && make sqlite3.c"
+    WORKING_DIRECTORY ${CMAKE_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)
+endif()
+add_library(sqlite SHARED sqlite3.c)
+"""
 # Exercises an interpreter, and prints a line of results.
 LUA_SCRIPT = """
 local function fib(n) if n < 2 then return n end return fib(n - 1) + fib(n - 2) end
@@ -69,6 +79,12 @@ C = (
         folder="build/cmake",
     ),
 )
+SQLITE = SampleProject(
+    "sqlite",
+    "sqlite3=3.40.1-2+deb12u2",
+    ("sqlite",),
+    additions=(("CMakeLists.txt", _SQLITE_CMAKE),),
+)
 # These only check the others' results, so no setting may be chosen on them.
 OUTSIDE = (
     SampleProject(
@@ -92,7 +108,18 @@ OUTSIDE = (
         ("-DJANSSON_BUILD_DOCS=OFF", "-DJANSSON_WITHOUT_TESTS=ON", "-DJANSSON_EXAMPLES=OFF"),
     ),
 )
-PROJECTS = {project.name: project for project in (*CXX, *C, *OUTSIDE)}
+# Likewise. They check the lists of passes, options and allocation orders.
+OUTSIDE_C = (
+    SampleProject(
+        "expat",
+        "expat=2.5.0-1+deb12u6",
+        ("expat",),
+        tuple(f"-DEXPAT_BUILD_{each}=OFF" for each in ("TESTS", "TOOLS", "EXAMPLES", "DOCS")),
+        folder="expat",
+    ),
+    SampleProject("c-ares", "c-ares=1.18.1-3+deb12u1", ("c-ares",), ("-DCARES_BUILD_TOOLS=OFF",)),
+)
+PROJECTS = {project.name: project for project in (*CXX, *C, SQLITE, *OUTSIDE, *OUTSIDE_C)}
 CXX_NAMES, SEVEN, OUTSIDE_NAMES = (
     tuple(project.name for project in group) for group in (CXX, CXX + C, OUTSIDE)
 )

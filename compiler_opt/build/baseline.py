@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import math
 import queue
+import sys
 from collections.abc import Sequence
 from concurrent.futures import Future
 
@@ -137,7 +138,9 @@ def _compile(
     running = submit(sampler.take(first_wave) if sampler else modules)
     while running:
         compiled = ended.get().result()
-        made[compiled.module.name] = compiled
+        # Many modules have the same inline functions.
+        functions = tuple(map(sys.intern, compiled.functions))
+        made[compiled.module.name] = dataclasses.replace(compiled, functions=functions)
         running -= 1
         if sampler:
             sampler.record(compiled.module, compiled.seconds, compiled.ok)

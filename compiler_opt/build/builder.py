@@ -3,7 +3,7 @@
 import concurrent.futures
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from concurrent.futures import Future
 from typing import NamedTuple
 
@@ -14,7 +14,11 @@ from compiler_opt.build.build import Build
 from compiler_opt.build.credit_workers import CreditWorkers
 from compiler_opt.build.executor import Executor
 from compiler_opt.build.linker import Linker
+from compiler_opt.build.optimized import OptimizedBitcode
 from compiler_opt.build.runner import FOR_CREDIT, Compiled, Job, Record, rule_for
+from compiler_opt.clang.passes import function_key
+from compiler_opt.policy.choices import NO_CHOICES, Choices
+from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.policy.model import Heuristic
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.policy import Policy
@@ -57,6 +61,8 @@ class PendingBuild:
     policy: Policy
     reused: Mapping[int, Compiled]
     futures: Mapping[int, Future[Compiled]]
+    # Those that start from optimized bitcode.
+    in_back_end: Container[int] = ()
 
     @property
     def seconds_left(self) -> float:
@@ -74,9 +80,16 @@ class PendingBuild:
 
     def wait(self) -> UnlinkedBuild:
         results = {index: future.result() for index, future in self.futures.items()}
-        compiles = {index: compiled for index, compiled in results.items() if compiled.ok}
+        compiles = {index: self._completed(index, new) for index, new in results.items() if new.ok}
         failures = [compiled for compiled in results.values() if not compiled.ok]
         return UnlinkedBuild(self.base, self.policy, {**self.reused, **compiles}, failures)
+
+    def _completed(self, index: int, new: Compiled) -> Compiled:
+        """With what the compile could not tell."""
+        old = self.base.compiles[index]
+        if index in self.in_back_end:
+            return dataclasses.replace(old, object=new.object, choices=new.choices)
+        return dataclasses.replace(new, functions=old.functions)
 
 
 class Builder:
@@ -93,6 +106,9 @@ class Builder:
         self.toolchain = executor.toolchain
         self.linker = Linker(self.manager, self.toolchain)
         self.credit_workers = CreditWorkers(self.linker, lambda: executor.workers)
+        # The latest listing of each module's passes, by its name.
+        self._listings: dict[str, bytes] = {}
+        self._optimized = OptimizedBitcode(executor)
         self.threads = concurrent.futures.ThreadPoolExecutor(_THREADS + self.credit_workers.most)
 
     def __enter__(self) -> "Builder":
@@ -118,19 +134,48 @@ class Builder:
         predictions = [_predict(base, compiled, policy) for compiled in base.compiles]
         by_model = np.concatenate([each.by_model for each in predictions])
         answers = base.by_module(base.answers_with(policy.exceptions.sites, by_model))
-        reused, jobs = {}, {}
+        reused, jobs, same_middle_end = {}, {}, {}
         for index, (compiled, prediction) in enumerate(
             zip(base.compiles, predictions, strict=True)
         ):
-            decisions = compiled.decisions
-            if not prediction.is_known or not np.array_equal(answers[index], decisions.inlined):
+            decisions, choices = compiled.decisions, _choices(policy.exceptions, compiled)
+            inlines_alike = prediction.is_known
+            inlines_alike &= np.array_equal(answers[index], decisions.inlined)
+            if not inlines_alike or not choices.has_same_code(compiled.choices):
                 job = Job.under(policy, compiled.module, record)
+                job = self._with_choices(job, choices, compiled, inlines_alike)
                 jobs[index] = _limited(job, compiled) if is_limited else job
+                is_listed = compiled.listing or not choices.skips
+                is_alike = inlines_alike and prediction.by_model is decisions.by_model
+                if is_alike and is_listed and choices.has_same_middle_end(compiled.choices):
+                    same_middle_end[index] = compiled
             elif prediction.by_model is not decisions.by_model:
                 decisions = dataclasses.replace(decisions, by_model=prediction.by_model)
                 reused[index] = dataclasses.replace(compiled, decisions=decisions)
+        bitcode = self._optimized.of(list(same_middle_end.values()), base.policy)
+        optimized = {i: each for i, each in zip(same_middle_end, bitcode, strict=True) if each}
+        for index, each in optimized.items():
+            jobs[index] = dataclasses.replace(jobs[index], optimized=each, trusts_numbers=False)
         futures = self.executor.submit(list(jobs.values()))
-        return PendingBuild(base, policy, reused, dict(zip(jobs, futures, strict=True)))
+        for future in futures:
+            future.add_done_callback(self._note_listing)
+        started = dict(zip(jobs, futures, strict=True))
+        return PendingBuild(base, policy, reused, started, set(optimized))
+
+    def _with_choices(self, job: Job, choices: Choices, old: Compiled, inlines_alike: bool) -> Job:
+        """With the best guess at the numbers of the passes to skip."""
+        if not choices.skips:
+            return dataclasses.replace(job, choices=choices)
+        return dataclasses.replace(
+            job,
+            choices=choices.replace(numbers=old.choices.numbers or job.choices.numbers),
+            listing=old.listing or self._listings.get(old.module.name, b""),
+            trusts_numbers=inlines_alike and choices.has_same_passes(old.choices),
+        )
+
+    def _note_listing(self, future: Future[Compiled]) -> None:
+        if not future.cancelled() and not future.exception() and future.result().listing:
+            self._listings[future.result().module.name] = future.result().listing
 
     def build(self, base: Build, policy: Policy) -> Build | None:
         return self.finish(self.start(base, policy))
@@ -139,6 +184,18 @@ class Builder:
         """None if a compile or a link fails."""
         unlinked = pending.wait()
         return None if unlinked.failures else unlinked.link(self.linker)
+
+
+def _choices(stored: Exceptions, compiled: Compiled) -> Choices:
+    """As `Policy.choices`, but for the module's own functions alone, and without numbers."""
+    if not stored.has_choices or not compiled.functions:
+        return NO_CHOICES
+    keys = list(map(function_key, compiled.functions))
+    return Choices(
+        stored.options.get(compiled.module.name, ()),
+        {key: stored.skips[key] for key in keys if key in stored.skips},
+        {key: stored.orders[key] for key in keys if key in stored.orders},
+    )
 
 
 class _Prediction(NamedTuple):

@@ -1,17 +1,22 @@
 """The two ways to put a policy in charge of clang's inliner, behind one interface."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from compiler_opt.clang import channel, training_log
+from compiler_opt.clang import channel, passes, training_log
 from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.policy.choices import Choices
 from compiler_opt.policy.model import Heuristic, columns
 from compiler_opt.policy.policy import Rule
 from compiler_opt.policy.tflite import TfliteModel
 from compiler_opt.process.cancellation import CancellationManager, Command, ProcessFailed
+
+_MESSAGE_BYTES = 20_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +28,8 @@ class Request:
     rule: Rule
     want_features: bool
     want_defaults: bool
+    choices: Choices
+    want_listing: bool
 
 
 @dataclasses.dataclass
@@ -35,6 +42,7 @@ class DecisionLog:
     observations: Sequence[bytes] = ()
     features: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     defaults: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
+    listing: passes.Listing = dataclasses.field(default_factory=dict)
 
 
 def _table(observations: Sequence[bytes], width: int) -> np.ndarray:
@@ -50,7 +58,8 @@ def run(
     own networks and the exceptions.
     """
     model = request.rule.model
-    runs_itself = not request.rule.sites and isinstance(model, Heuristic | TfliteModel)
+    has_exceptions = request.rule.sites or request.choices
+    runs_itself = not has_exceptions and isinstance(model, Heuristic | TfliteModel)
     mode = _development if toolchain.development and runs_itself else _channel
     if isinstance(model, Heuristic):
         more = channel.mllvm(channel.late_stop(list(map(str, request.command))))
@@ -72,6 +81,21 @@ def _development(
     log.features, log.defaults = table[:, :-1], table[:, -1]
 
 
+@contextlib.contextmanager
+def _reading_listing(folder: Path, log: DecisionLog, is_wanted: bool) -> Iterator[dict[str, Any]]:
+    """Gives the streams to start clang with. The listing would bury its messages."""
+    if not is_wanted:
+        yield {}
+        return
+    with (path := folder / "listing").open("wb") as stream:
+        try:
+            yield {"stderr": stream}
+        except ProcessFailed as failure:
+            said = passes.split_listing(path.read_bytes())[1][:_MESSAGE_BYTES]
+            raise type(failure)(f"{failure}\n{said.decode(errors='replace')}".strip()) from None
+    log.listing = passes.split_listing(path.read_bytes())[0]
+
+
 def _channel(
     manager: CancellationManager, toolchain: Toolchain, request: Request, log: DecisionLog
 ) -> None:
@@ -84,12 +108,17 @@ def _channel(
                 log.answers, log.observations = line.answers, line.observations
             # A replay only reads features; the first compile's object and remarks stand.
             command = [str(a).replace(str(request.folder), str(pipes)) for a in request.command]
-            with manager.start(
-                [*(request.command if first else command), *line.flags],
-                request.timeout,
-                pass_fds=line.clang_ends,
+            flags = channel.mllvm(request.choices.llvm_options(line.base, request.want_listing))
+            with (
+                _reading_listing(pipes, log, request.want_listing) as streams,
+                manager.start(
+                    [*(request.command if first else command), *line.flags, *flags],
+                    request.timeout,
+                    pass_fds=line.clang_ends,
+                    **streams,
+                ),
             ):
-                line.serve(make_advisor)
+                line.serve(make_advisor, request.choices.allocation_advisor)
         return _table(line.observations, len(toolchain.features) + with_default)
 
     def make_advisor(names: list[str]) -> channel.Advisor:

@@ -3,22 +3,25 @@
 import contextlib
 import dataclasses
 import enum
+import marshal
 import math
 import shlex
 import sys
 import tempfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from compiler_opt.build import inliner_modes
-from compiler_opt.clang import channel, ir_dump, remarks
+from compiler_opt.build import back_end, inliner_modes
+from compiler_opt.clang import channel, ir_dump, passes, remarks
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus import limits
 from compiler_opt.corpus.corpus import Module, own_level
 from compiler_opt.errors import UserError
 from compiler_opt.link.image import symbol_id
+from compiler_opt.policy.choices import MAX_RUNS, NO_CHOICES, Choices
 from compiler_opt.policy.model import Heuristic
 from compiler_opt.policy.policy import Policy, Rule
 from compiler_opt.process.cancellation import CancellationManager, ProcessFailed, TimedOut
@@ -63,11 +66,22 @@ class Job:
     max_decisions: float = math.inf
     # Why there is no rule, if there would be one otherwise.
     left_alone: str = ""
+    choices: Choices = NO_CHOICES
+    # That of a similar compile, packed. It gives a better guess at the numbers of the skips.
+    listing: bytes = b""
+    # Whether those numbers are known to be right, so that clang need not list its passes.
+    trusts_numbers: bool = False
+    # Whether the object is to be the bitcode that the middle end leaves.
+    emits_bitcode: bool = False
+    # Such bitcode, to generate the code from. `listing` must then be that of its own compile.
+    optimized: bytes = b""
 
     @classmethod
     def under(cls, policy: Policy, module: Module, record: Record = Record.NOTHING) -> "Job":
         if rule := rule_for(policy, module):
-            return cls(module, rule, record)
+            has_choices = policy.exceptions.has_choices
+            choices = policy.choices(module.source, module.name) if has_choices else NO_CHOICES
+            return cls(module, rule, record, choices=choices)
         is_excluded = policy.scope and policy.scope.excludes(module.source)
         reason = "it matches --exclude_files" if is_excluded else "the policy lists it so"
         return cls(module, left_alone=reason)
@@ -107,6 +121,14 @@ class Compiled:
     # The triple and the -O level, if the job had a scope and the module is inside it.
     target: str = ""
     level: str = ""
+    # If the job had a scope and a policy may make choices in the module: the functions in it.
+    functions: tuple[str, ...] = ()
+    # With the right numbers.
+    choices: Choices = NO_CHOICES
+    # Of its passes, packed, if it has skips.
+    listing: bytes = b""
+    # The work in whole compiles. Clang runs until the numbers are right; `seconds` are of one run.
+    runs: float = 1
 
     @property
     def ok(self) -> bool:
@@ -131,6 +153,37 @@ class CompilationRunner:
 
     def compile(self, job: Job) -> Compiled:
         """A module's failure is an outcome. Only cancellation and an unfit policy raise."""
+        listing: passes.Listing = {}
+        if job.listing and not job.trusts_numbers:
+            listing = marshal.loads(zlib.decompress(job.listing))
+            job = dataclasses.replace(job, choices=job.choices.corrected(listing))
+        if job.optimized:
+            return self._generate_code(job, listing)
+        for runs in range(1, MAX_RUNS + 1):
+            log = inliner_modes.DecisionLog()
+            compiled = self._compile_once(job, log)
+            if not compiled.choices.skips or job.trusts_numbers:
+                return dataclasses.replace(compiled, listing=job.listing)
+            if (corrected := compiled.choices.corrected(log.listing)) is compiled.choices:
+                packed = zlib.compress(marshal.dumps(log.listing), 1)
+                return dataclasses.replace(compiled, listing=packed, runs=runs)
+            job = dataclasses.replace(job, choices=corrected)
+        problem = "the passes to skip kept moving"
+        return Compiled(job.module, Outcome.FAILED, self._no_decisions, problem=problem, runs=runs)
+
+    def _generate_code(self, job: Job, listing: passes.Listing) -> Compiled:
+        started, timeout = self.manager.clock(), min(job.timeout, self.manager.timeout)
+        command = [*self.toolchain.launcher, self.toolchain.clang, *job.module.arguments()]
+        choices = job.choices.for_command(job.module.arguments())
+        try:
+            content = back_end.run(self.manager, command, job.optimized, choices, listing, timeout)
+        except (ProcessFailed, FileNotFoundError) as failure:
+            return Compiled(job.module, Outcome.FAILED, self._no_decisions, problem=str(failure))
+        made = (job.module, Outcome.COMPILED, self._no_decisions, content)
+        seconds = (self.manager.clock() - started) / back_end.SHARE
+        return Compiled(*made, seconds, choices=choices, runs=back_end.SHARE)
+
+    def _compile_once(self, job: Job, log: inliner_modes.DecisionLog) -> Compiled:
         started = self.manager.clock()
         try:
             command: list[str | Path] = [*self.toolchain.launcher, self.toolchain.clang]
@@ -143,15 +196,19 @@ class CompilationRunner:
             return self._leave_alone(job, other)
         cold_only = channel.cold_callers_only(arguments) if job.rule else []
         command += [*arguments, *channel.mllvm(cold_only)]
+        if job.emits_bitcode:
+            command = back_end.left_out(command)
         if self._debugging.print_commands:
             print(shlex.join(map(str, command)), file=sys.stderr)
-        log = inliner_modes.DecisionLog()
+        for_lto = "-emit-llvm-bc" in arguments
+        choices = NO_CHOICES if for_lto else job.choices.for_command(arguments)
+        job = dataclasses.replace(job, choices=choices)
         dumped: list[ir_dump.ModuleInfo] = []
 
         def objection() -> str:
             if not scope or not dumped:
                 return ""
-            mismatch = scope.mismatch(dumped[0], level, for_lto="-emit-llvm-bc" in arguments)
+            mismatch = scope.mismatch(dumped[0], level, for_lto)
             return mismatch or scope.protection(dumped[0], not cold_only)
 
         try:
@@ -167,7 +224,7 @@ class CompilationRunner:
             is_heuristic = job.rule and isinstance(job.rule.model, Heuristic) and not job.rule.sites
             if reason := objection():
                 return self._leave_alone(job, reason)
-            if is_heuristic and scope and "[-Werror" in str(failure):
+            if is_heuristic and scope and not choices and "[-Werror" in str(failure):
                 # Bitcode lacks the pragma that turns this warning off in the source.
                 return self._leave_alone(job, "its warnings cannot be told from a policy's")
             outcome = Outcome.TIMED_OUT if isinstance(failure, TimedOut) else Outcome.FAILED
@@ -179,9 +236,18 @@ class CompilationRunner:
         outcome = Outcome.COMPILED if decisions or not job.rule else Outcome.NO_DECISIONS
         outcome = Outcome.LEFT_ALONE if job.left_alone else outcome
         seconds = self.manager.clock() - started
-        found = {"target": dumped[0].target, "level": level or dumped[0].level} if dumped else {}
-        return Compiled(
-            job.module, outcome, decisions, content, seconds, "", job.left_alone, **found
+        compiled = Compiled(
+            job.module, outcome, decisions, content, seconds, "", job.left_alone, choices=choices
+        )
+        if not dumped:
+            return compiled
+        # The launcher checks a module while clang waits for its first answer, so it must have one.
+        symbols = dumped[0].functions if decisions and not cold_only else []
+        return dataclasses.replace(
+            compiled,
+            target=dumped[0].target,
+            level=level or dumped[0].level,
+            functions=tuple(symbols),
         )
 
     def _leave_alone(self, job: Job, reason: str) -> Compiled:
@@ -204,8 +270,16 @@ class CompilationRunner:
         if Record.SYMBOLS in job.record:
             command += remarks.flags(remark_file, cc1="-cc1" in command)
         wanted = (Record.FEATURES in job.record, Record.DEFAULTS in job.record)
+        want_listing = bool(job.choices.skips) and not job.trusts_numbers
         request = inliner_modes.Request(
-            command, folder, timeout, job.max_decisions, job.rule, *wanted
+            command,
+            folder,
+            timeout,
+            job.max_decisions,
+            job.rule,
+            *wanted,
+            job.choices,
+            want_listing,
         )
         inliner_modes.run(self.manager, self.toolchain, request, log)
         if not log.answers:

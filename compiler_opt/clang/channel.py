@@ -1,5 +1,7 @@
 """Clang's interactive channel: it asks about each call site, and waits for the answer.
 
+The register allocator can ask on the same pipes. See `allocation_order`.
+
 The launcher imports this on every compile, so it stays clear of slow imports.
 """
 
@@ -9,6 +11,7 @@ import sys
 from _collections_abc import Callable, Iterator
 
 from compiler_opt import quick_json
+from compiler_opt.clang import allocation_order
 from compiler_opt.errors import UserError
 
 DECISION = "inlining_decision"
@@ -20,10 +23,13 @@ OVERWRITTEN_FEATURE = "callee_basic_block_count"
 Advisor = Callable[[bytes], bool]
 # Takes the names of the features, in clang's order.
 AdvisorFactory = Callable[[list[str]], Advisor]
+# Takes a function's symbol, and gives what answers the register allocator there.
+AllocationFactory = Callable[[str], Callable[[bytes], bytes]]
 
 _ANSWERS = (bytes(8), (1).to_bytes(8, sys.byteorder))
 _HEADER = b'{"features"'
 _OBSERVATION = b'{"observation"'
+_CONTEXT = b'{"context"'
 # The driver's and cc1's flags that give a profile or take it away.
 _PROFILE_FLAGS = (
     *("-fprofile-use", "-fprofile-instr-use", "-fprofile-sample-use", "-fauto-profile="),
@@ -112,7 +118,7 @@ class Channel:
     """
 
     def __init__(self, folder: str, with_default: bool, name: str = "channel") -> None:
-        base = f"{folder}/{name}"
+        self.base = base = f"{folder}/{name}"
         questions, to_host = os.pipe()
         from_host, self._answers = os.pipe()
         self._questions = os.fdopen(questions, "rb")
@@ -132,14 +138,18 @@ class Channel:
         self._questions.close()
         os.close(self._answers)
 
-    def serve(self, make_advisor: AdvisorFactory) -> None:
-        """Answers until clang exits, and keeps each observation and answer.
+    def serve(
+        self, make_advisor: AdvisorFactory, allocate: AllocationFactory | None = None
+    ) -> None:
+        """Answers until clang exits, and keeps each observation and answer of the inliner's.
 
         Each source of a command starts with a header of its own, and gets its own advisor.
         """
         self._close_clang_ends()
         for line in self._questions:
             if line.startswith(_HEADER) and (specs := _specs(line)):
+                if allocate and [spec["name"] for spec in specs] == allocation_order.FEATURES:
+                    return self._serve_allocator(allocate, sum(map(tensor_bytes, specs)))
                 self.names = _feature_names(specs)
                 advise, size = make_advisor(self.names), 8 * len(specs)
             elif line.startswith(_OBSERVATION):
@@ -153,6 +163,19 @@ class Channel:
                     return
                 self.observations.append(observation)
                 self.answers.append(answer)
+
+    def _serve_allocator(self, allocate: AllocationFactory, size: int) -> None:
+        advise = allocate("")
+        for line in self._questions:
+            if line.startswith(_OBSERVATION):
+                if (question := _read_tensors(self._questions, size)) is None:
+                    return
+                try:
+                    os.write(self._answers, advise(question))
+                except BrokenPipeError:
+                    return
+            elif line.startswith(_CONTEXT) and line.endswith(b"\n"):
+                advise = allocate(quick_json.loads(line)["context"])
 
     def stop_waiting(self) -> None:
         """For a signal handler: ends `serve` even if a stray process still holds clang's ends."""

@@ -107,6 +107,12 @@ def accepts(manager: CancellationManager, clang: Path, flags: list[str]) -> bool
     return True
 
 
+def llvm_options(manager: CancellationManager, clang: Path) -> set[str]:
+    """The names of those that it knows, with one dash."""
+    listed = manager.run([clang, "-cc1", "-mllvm", "-help-list-hidden"], _PROBE_SECONDS)
+    return set(re.findall(r"^  -?(-[\w-]+)", listed.decode(errors="replace"), re.MULTILINE))
+
+
 def _probe_command(clang: Path, folder: Path) -> list[str | Path]:
     (folder / "probe.c").write_text(_PROBE)
     return [clang, "-Oz", "-fno-crash-diagnostics", "-c", "probe.c"]

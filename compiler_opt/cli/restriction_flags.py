@@ -7,6 +7,7 @@ import re
 from absl import flags
 
 from compiler_opt.cli.command import Command
+from compiler_opt.search.kinds import KINDS
 from compiler_opt.tune.stage import Restrictions
 
 
@@ -17,6 +18,8 @@ def define(command: Command) -> None:
     command.define(flags.DEFINE_multi_string, "exclude_functions", [], text)
     text = "On bare metal, the percent by which a stack may grow, or inf. Default: 5."
     command.define(flags.DEFINE_float, "max_stack_growth", None, text, lower_bound=0)
+    text = "The kinds of change that the policy may make."
+    command.define(flags.DEFINE_list, "kinds", ",".join(KINDS), text)
 
 
 def read(options: flags.FlagValues) -> Restrictions:
@@ -30,11 +33,14 @@ def read(options: flags.FlagValues) -> Restrictions:
             raise flags.Error(f"--{name} is empty")
     if math.isnan(options.max_stack_growth or 0):
         raise flags.Error("--max_stack_growth is not a number")
+    if not options.kinds or not set(options.kinds) <= set(KINDS):
+        raise flags.Error(f"--kinds takes one or more of {', '.join(KINDS)}, with commas between")
     percent = options.max_stack_growth
     return Restrictions(
         list(map(_portable, options.exclude_files)),
         options.exclude_functions,
         None if percent is None else percent / 100,
+        options.kinds,
     )
 
 

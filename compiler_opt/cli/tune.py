@@ -1,4 +1,4 @@
-"""Searches one program for call sites where a policy, or the heuristic, is wrong.
+"""Searches one program for better inlining, and for passes, options and register orders.
 
 A change stays only if the link gets smaller. Repeat the command to go on.
 """
@@ -49,7 +49,7 @@ def _run(options: flags.FlagValues) -> None:
     print("Linked size with the heuristic -> tuned:")
     for name, sizes in improved.sizes.items():
         print(f"  {name}: {change(*sizes)}")
-    for note in improved.notes:
+    for note in (*improved.notes, *improved.saved_in_words):
         print(note)
     found = output.policy.exceptions()
     base = "the policy" if found.use_model else "the heuristic"

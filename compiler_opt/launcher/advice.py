@@ -5,8 +5,9 @@ import os
 from compiler_opt.clang.channel import DEFAULT, Advisor
 from compiler_opt.clang.ir_dump import ModuleInfo
 from compiler_opt.errors import UserError
-from compiler_opt.launcher import messages
+from compiler_opt.launcher import attempt, messages
 from compiler_opt.policy import files
+from compiler_opt.policy.choices import Choices
 from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.policy import Policy, Rule
 from compiler_opt.policy.scope import Scope
@@ -80,6 +81,11 @@ class Advice:
                 "still applies, but its figures do not. Run shrink again."
             )
         return not self.scope.protection(module, asks_in_hot_code)
+
+    def choices(self, source: str, output: str, words: list[str]) -> Choices:
+        """For a module that the command `words` generates code for."""
+        choices = self.policy.choices(source, output).for_command(words)
+        return choices if attempt.can_capture(2, words) else choices.replace(skips={})
 
     def warn_of(self, mismatch: str) -> None:
         messages.warn_once(

@@ -4,7 +4,7 @@ import fcntl
 import os
 from _collections_abc import Callable
 
-from compiler_opt.clang import channel
+from compiler_opt.clang import channel, passes
 from compiler_opt.errors import UserError
 from compiler_opt.launcher import messages, temporary
 from compiler_opt.launcher.child import BROKEN_PIPE, INTERRUPT, ProcessGroup
@@ -13,6 +13,11 @@ from compiler_opt.launcher.child import BROKEN_PIPE, INTERRUPT, ProcessGroup
 # run to run, for caches and for objects that record it.
 _FOLDER_DESCRIPTOR = 231
 _STREAM_NAMES = {1: ("/dev/stdout", "/fd/1"), 2: ("/dev/stderr", "/fd/2")}
+
+
+def can_capture(stream: int, words: list[str]) -> bool:
+    """A stream that the command opens by name must stay what it is."""
+    return not any(word.endswith(_STREAM_NAMES[stream]) for word in words)
 
 
 class Attempt:
@@ -28,11 +33,10 @@ class Attempt:
         self.interrupted = False
         self._words = words
         self._environment = {**os.environ, **(environment or {})}
-        # A stream that the command opens by name must stay what it is.
         self._captures = {
             stream: temporary.unnamed_file()
-            for stream, names in _STREAM_NAMES.items()
-            if capture_all or not any(word.endswith(names) for word in words)
+            for stream in _STREAM_NAMES
+            if capture_all or can_capture(stream, words)
         }
         self._printed: dict[int, bytes] = {}
 
@@ -62,6 +66,11 @@ class Attempt:
     @property
     def printed(self) -> bytes:
         return b"".join(self._printed.values())
+
+    def take_listing(self) -> passes.Listing:
+        """Removes the listing of passes from what the command printed."""
+        listing, self._printed[2] = passes.split_listing(self._printed.get(2, b""))
+        return listing
 
     def show(self) -> int:
         """Passes on what the command printed, and returns its status."""
@@ -111,13 +120,14 @@ class ChannelFolder:
         words: list[str],
         name: str,
         advisor: channel.AdvisorFactory,
+        allocate: channel.AllocationFactory,
         environment: dict[str, str],
     ) -> Attempt:
         """Runs `words`, which make LLVM ask on the channel `name` in this folder."""
         with channel.Channel(self.path, False, name) as line:
             attempt = Attempt(words, environment=environment)
             inherited = [*line.clang_ends, self._descriptor]
-            attempt.run(inherited, lambda: line.serve(advisor), line.stop_waiting)
+            attempt.run(inherited, lambda: line.serve(advisor, allocate), line.stop_waiting)
         return attempt
 
 

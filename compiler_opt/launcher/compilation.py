@@ -11,6 +11,10 @@ from compiler_opt.policy import files
 from compiler_opt.policy.policy import BY_MODEL, PLAIN
 
 
+def _makes_bitcode(command: DriverCommand) -> bool:
+    return bool(command.lto) or any(word.startswith("-emit-llvm") for word in command.arguments)
+
+
 class Compilation(Step):
     def __init__(self, advice: Advice, command: DriverCommand, back_end: bool = False) -> None:
         """`back_end` says that this is a part of a ThinLTO link, whose -O flag is the link's."""
@@ -35,6 +39,15 @@ class Compilation(Step):
         self._cold_only = channel.cold_callers_only(command.arguments)
         late_stop = channel.late_stop(command.arguments) if self.with_default or back_end else []
         self.llvm_options = late_stop + self._cold_only
+        # Options hold for a whole command, and mean little before an LTO link.
+        if self.active and advice.policy.exceptions.has_choices and not _makes_bitcode(command):
+            each = [
+                advice.choices(*self._names(s), command.arguments) for s in command.code_sources
+            ]
+            self.needs_own_commands = self._several and any(each)
+            if not self._several:
+                has_object = command.compiles_to_object or command.arguments[0] == "-cc1"
+                self.choices = each[0] if has_object else each[0].replace(code_digest="")
 
     def flags(self, channel_base: str, dump_folder: str) -> list[str]:
         flags = super().flags(channel_base, dump_folder)
@@ -58,10 +71,13 @@ class Compilation(Step):
         return self._advice.advisor(channel.true_names(names, self._old_clang), decider)
 
     def _decider(self, source: str) -> str:
+        return self._advice.policy.decider(*self._names(source))
+
+    def _names(self, source: str) -> tuple[str, str]:
         command = self._command
         names_it = command.compiles_to_object or command.arguments[0] == "-cc1"
         output = (names_it and command.named_output) or implied_object(source)
-        return self._advice.policy.decider(os.path.abspath(source), os.path.abspath(output))
+        return os.path.abspath(source), os.path.abspath(output)
 
     def _give_up(self) -> None:
         self.active = False

@@ -12,9 +12,11 @@ from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.errors import UserError
 from compiler_opt.launcher import messages, run, temporary
 from compiler_opt.launcher.advice import Advice
-from compiler_opt.launcher.linking import TEMPORARY_FILES, WARNINGS, decider_in_link
-from compiler_opt.launcher.step import Step
+from compiler_opt.launcher.attempt import Attempt
+from compiler_opt.launcher.linking import TEMPORARY_FILES, WARNINGS, decider_in_link, name_in_policy
+from compiler_opt.launcher.step import Retry, Step
 from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.policy.policy import PLAIN
 
 _NUMBER_BYTES = 4
 
@@ -27,9 +29,26 @@ class _BackEnd(Step):
         self._advice = advice
         self.llvm_options = channel.late_stop(flags)
         self.digest = advice.digest
+        self._flags = flags
+        self._knows_module = False
 
     def advisor(self, dumped: list[ir_dump.ModuleInfo], names: list[str]) -> channel.Advisor:
-        return self._advice.advisor(names, decider_in_link(self._advice, dumped[0], self._output))
+        module = dumped[0]
+        decider = decider_in_link(self._advice, module, self._output)
+        if not self._knows_module and decider != PLAIN:
+            self._knows_module = True
+            name = name_in_policy(module.name, self._output)
+            self.choices = self._advice.choices(module.source, name, self._flags)
+            if self.choices:
+                raise Retry
+        return self._advice.advisor(names, decider)
+
+    def compile(self, words: list[str]) -> Attempt:
+        while True:
+            try:
+                return run.converse(words, DriverCommand(words), [self])[0]
+            except Retry:
+                continue
 
 
 def _temporary_files(jobs: list[dict[str, list[str]]]) -> list[str]:
@@ -54,7 +73,6 @@ def distribute(arguments: list[str]) -> int:
         fields = quick_json.loads(file.read())
     with open(notes + TEMPORARY_FILES, "wb") as listing:
         listing.write(os.fsencode("\0".join([description, *_temporary_files(fields["jobs"])])))
-    step = _BackEnd(advice, flags, fields["common"]["linker_output"])
     [target] = (word for word in fields["common"]["args"] if word.startswith("--target="))
     start = [
         clang,
@@ -81,7 +99,7 @@ def distribute(arguments: list[str]) -> int:
     def work() -> int:
         while number := take():
             words = start + jobs[int.from_bytes(number, "little")]["args"]
-            result, _ = run.converse(words, DriverCommand(words), [step])
+            result = _BackEnd(advice, flags, fields["common"]["linker_output"]).compile(words)
             if result.status or result.printed:
                 os.lseek(queue, 0, os.SEEK_END)
                 return 1

@@ -11,12 +11,11 @@ from compiler_opt.launcher.step import Retry, Step
 from compiler_opt.link import lto_options
 from compiler_opt.link.lto_options import Options, Unsupported
 from compiler_opt.policy import files
+from compiler_opt.policy.choices import NO_CHOICES
 from compiler_opt.policy.policy import BY_MODEL, PLAIN
 
 # Added to the dump folder's name: where the distributor lists its warnings and lld's files.
 WARNINGS, TEMPORARY_FILES = ".warnings", ".temporary"
-# Earlier versions take no archives in a distributed link, and do not use the ThinLTO cache.
-_FIRST_LLD_TO_DISTRIBUTE = 22
 _FIRST_LLD_WITH_WHOLE_FEATURES = 21
 
 
@@ -58,16 +57,24 @@ class Linking(Step):
         self._old_lld = version < _FIRST_LLD_WITH_WHOLE_FEATURES
         self.with_default = not (self._old_lld and advice.policy.exceptions.use_model)
         self.llvm_options = channel.late_stop(words)
-        self._pipeline = "" if self._options.thin else self._options.pipeline(type_tests=False)
+        merged = name_in_policy(ir_dump.MERGED, self._output)
+        self._of_merged = advice.choices(ir_dump.MERGED, merged, words).replace(code_digest="")
+        self._use_pipeline("" if self._options.thin else self._options.pipeline(type_tests=False))
         self._clang = os.path.join(os.path.dirname(os.path.realpath(words[0])), "clang")
         self._distribute = (
-            version >= _FIRST_LLD_TO_DISTRIBUTE
+            version >= lto_options.FIRST_LLD_TO_DISTRIBUTE
             and self._options.distributable
-            and self._options.jobs > 1
+            # Only a compile of its own can give a module its choices.
+            and (self._options.jobs > 1 or advice.policy.exceptions.has_choices)
             and os.access(self._clang, os.X_OK)
         )
         # Our pipeline is tried once at most, and never in a link that has ThinLTO modules.
         self._may_try_pipeline = not self._pipeline
+
+    def _use_pipeline(self, pipeline: str) -> None:
+        """The merged module gets its choices only where it goes through ours."""
+        self._pipeline = pipeline
+        self.choices = self._of_merged if pipeline else NO_CHOICES
 
     def flags(self, channel_base: str, dump_folder: str) -> list[str]:
         flags = super().flags(channel_base, dump_folder)
@@ -88,21 +95,21 @@ class Linking(Step):
         if thin:
             self._may_try_pipeline = False
         if thin and self._pipeline:
-            self._pipeline = ""
+            self._use_pipeline("")
             raise Retry
         module = (thin or dumped)[0]
         self._note_undecided([each for each in dumped if each is not module])
         decider = decider_in_link(self._advice, module, self._output)
         if not thin and decider == PLAIN:
-            self._pipeline = ""
-            name = _name_in_policy(module, self._output)
+            self._use_pipeline("")
+            name = name_in_policy(module.name, self._output)
             if self._advice.policy.decider(module.source, name) != PLAIN and (
                 reason := self._advice.scope.protection(module, asks_in_hot_code=True)
             ):
                 self._warn(reason)
             raise Retry
         if not thin and module.has_type_tests and self._pipeline != self._options.pipeline(True):
-            self._pipeline = self._options.pipeline(type_tests=True)
+            self._use_pipeline(self._options.pipeline(type_tests=True))
             raise Retry
         if decider != BY_MODEL and not self.with_default:
             self._warn(f"lld 21 or newer is needed to leave {module.source} to the heuristic")
@@ -135,7 +142,7 @@ class Linking(Step):
             if self._may_try_pipeline:
                 # The command says -flto=thin, but its inputs are for full LTO.
                 self._may_try_pipeline = False
-                self._pipeline = self._options.pipeline(module.has_type_tests)
+                self._use_pipeline(self._options.pipeline(module.has_type_tests))
                 raise Retry
             self._warn("it mixes ThinLTO with full LTO", "the full-LTO part of ")
 
@@ -144,16 +151,16 @@ class Linking(Step):
         messages.warn_once(f"the policy does not decide {where}: {cause}.")
 
 
-def _name_in_policy(module: ir_dump.ModuleInfo, output: str) -> str:
+def name_in_policy(module: str, output: str) -> str:
     """As `lto_split` names it. lld calls an archive's member "lib/libz.a(crc32.o at 1234)"."""
     output = os.path.basename(output)
-    archive, _, member = module.name.rpartition(" at ")[0].rpartition("(")
-    parts = [f"{output}.lto.o" if module.name == ir_dump.MERGED else module.name]
+    archive, _, member = module.rpartition(" at ")[0].rpartition("(")
+    parts = [f"{output}.lto.o" if module == ir_dump.MERGED else module]
     return "/".join([output, *map(os.path.basename, [archive, member] if archive else parts)])
 
 
 def decider_in_link(advice: Advice, module: ir_dump.ModuleInfo, output: str) -> str:
-    decider = advice.policy.decider(module.source, _name_in_policy(module, output))
+    decider = advice.policy.decider(module.source, name_in_policy(module.name, output))
     admitted = decider != PLAIN and advice.admits(module, None, asks_in_hot_code=True)
     return decider if admitted else PLAIN
 

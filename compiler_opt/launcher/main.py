@@ -60,7 +60,13 @@ def _run(arguments: list[str]) -> int:
     streams.make_rereadable(command.arguments, reads_stdin="-" in command.code_sources)
     if pipe := streams.named_pipe(command.arguments):
         _run_plain(words, pipe)
-    return run.run(words, command, steps.of(folder, words, command))
+    found = steps.of(folder, words, command)
+    if any(step.needs_own_commands for step in found):
+        from compiler_opt.launcher import several_sources
+
+        if (status := several_sources.run(folder, command)) is not None:
+            return status
+    return run.run(words, command, found)
 
 
 def _run_plain(words: list[str], pipe: str) -> None:

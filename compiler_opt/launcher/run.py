@@ -1,6 +1,7 @@
 """Runs the user's command with the policy on the other end of LLVM's channel, or else without."""
 
 import os
+from _collections_abc import Callable
 
 from compiler_opt.clang import channel, ir_dump
 from compiler_opt.clang.driver_command import DriverCommand
@@ -59,6 +60,9 @@ def converse(words: list[str], command: DriverCommand, steps: list[Step]) -> tup
                 raise _NoDump
             return latest[0][0].advisor(latest[0][1], names)
 
+        def allocate(function: str) -> Callable[[bytes], bytes]:
+            return latest[0][0].choices.allocation_advisor(function)
+
         flags = [
             flag
             for step, dump_folder in dump_folders.items()
@@ -68,7 +72,9 @@ def converse(words: list[str], command: DriverCommand, steps: list[Step]) -> tup
         # A driver that is ended halfway leaves its temporary objects. They go with the folder.
         environment = {"TMPDIR": folder.path} if command.links else {}
         try:
-            result = folder.converse(ours, name, make_advisor, environment)
+            result = folder.converse(ours, name, make_advisor, allocate, environment)
+            for step in steps:
+                step.check_choices(result, command.output, bool(latest))
             if result.status == 0:
                 for step, dump_folder in dump_folders.items():
                     step.after_success(dump_folder)

@@ -8,6 +8,9 @@ from _collections_abc import Iterator, Sequence
 
 from compiler_opt.link.bitcode_inputs import option_name
 
+# Earlier versions take no archives in a distributed link, and do not use the ThinLTO cache.
+FIRST_LLD_TO_DISTRIBUTE = 22
+
 # These names lack the prefix "lto-", so that they also match the values of -plugin-opt.
 # With one of these, the link generates no code or inlines nothing.
 _WITHOUT_INLINING = ("thinlto-index-only", "emit-llvm", "O0")

@@ -2,6 +2,7 @@
 
 from compiler_opt.clang.channel import Advisor
 from compiler_opt.policy import overrides
+from compiler_opt.policy.choices import NO_CHOICES, Choices
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.policy.model import HEURISTIC, Model
 from compiler_opt.policy.module_match import ModuleIndex
@@ -77,7 +78,21 @@ class Policy:
         """Goes by file names. The scope may still take a module out, once its content is known."""
         if self.scope and self.scope.excludes(source):
             return PLAIN
-        return self._deciders.get(self._index.find(source, output) or "", self.default)
+        return self._deciders.get(self.listed_name(source, output), self.default)
+
+    def listed_name(self, source: str, output: str) -> str:
+        """The name under which the exceptions know a module, or ""."""
+        return self._index.find(source, output) or ""
+
+    def choices(self, source: str, output: str) -> Choices:
+        """For a module that is not left to plain clang."""
+        stored = self.exceptions
+        if not stored.has_choices:
+            return NO_CHOICES
+        name = self.listed_name(source, output)
+        numbers = sorted(set(map(int, stored.pass_numbers.get(name, "").split())))
+        skips, digest = stored.skips if numbers else {}, stored.code_digests.get(name, "")
+        return Choices(stored.options.get(name, ()), skips, stored.orders, numbers, digest)
 
     def with_exceptions(self, **fields: "Any") -> "Policy":
         return Policy(self.model, self.exceptions.replace(**fields), self.scope)

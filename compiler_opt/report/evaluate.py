@@ -44,6 +44,7 @@ class Background:
     # Advice on the build, and the bytes that following it saves, if measured.
     free_bytes: Sequence[tuple[str, int | None]] = ()
     notes: Sequence[str] = ()
+    saved_by_kind: Mapping[str, int] = dataclasses.field(default_factory=dict)
     # The folder of the build that the corpus came from.
     build: Path | None = None
     # Why the policy lists a module as plain, by its name.
@@ -275,6 +276,7 @@ def _report(builder: Builder, found: _Findings, background: Background) -> dict[
         "build_system": steps.system,
         "rebuild": steps.rebuild,
         "notes": list(background.notes),
+        "saved_by_kind": dict(background.saved_by_kind),
         "free_bytes": [{"advice": text, "bytes": size} for text, size in background.free_bytes],
         "history": [{"seconds": time, "gain": gain} for time, gain in background.history],
         "programs": programs,

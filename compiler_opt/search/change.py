@@ -1,10 +1,10 @@
-"""What the search needs to know about a kind of change. `inlining` is the first kind."""
+"""What the search needs to know about a kind of change. `kinds` lists them."""
 
 import abc
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,6 +20,9 @@ class Change(abc.ABC):
     A trial has thousands, so a kind applies and traces all of its changes in one call. The builder
     works out which modules they reach.
     """
+
+    # Whether it replaces any other change of its kind to the same functions.
+    is_exclusive: ClassVar[bool] = False
 
     # The functions whose code it may alter. Two changes that share none can be credited apart.
     functions: frozenset[int]
@@ -41,9 +44,18 @@ class Change(abc.ABC):
         return self == other
 
 
+class Winner(NamedTuple):
+    """A change that paid in a trial, and has yet to be confirmed."""
+
+    change: Change
+    saved: float
+
+
 class Proposer(Protocol):
     """Thinks up changes of one kind for one program, and learns from how they did."""
 
+    # As --kinds spells it.
+    name: str
     kind: ClassVar[type[Change]]
 
     def propose(
@@ -52,7 +64,14 @@ class Proposer(Protocol):
         """Changes for one trial. None reaches a function of another, or of those in `taken`."""
 
     def record(self, change: Any, saved: float) -> None:
-        """Notes the bytes that a trial credited to one of its changes."""
+        """Notes the bytes that a trial credited to one of its changes.
+
+        They are minus infinity if the guard suspects it.
+        """
+
+    def to_confirm(self, winners: Sequence[Winner], base: Build) -> Sequence[Winner]:
+        """What to build of its winners. A kind whose changes only pay together joins them here."""
+        return winners
 
     def age(self, factor: float) -> None:
         """The base has changed, so what was recorded counts for less."""

@@ -29,6 +29,8 @@ class Reach(NamedTuple):
 
     callers: Iterable[int]
     callees: Iterable[int]
+    # Functions that changed only after all inlining, so that their inlined copies did not.
+    only_themselves: Iterable[int] = ()
 
 
 @dataclasses.dataclass
@@ -94,6 +96,8 @@ def _touched(reaches: Mapping[Cause, Reach], graphs: Sequence[CallGraph]) -> dic
                 touched[function].add(cause)
                 for graph in graphs:
                     pending += graph.inlined_into.get(function, ())
+        for function in reach.only_themselves:
+            touched[function].add(cause)
     return dict(touched)
 
 

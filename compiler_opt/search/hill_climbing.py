@@ -1,20 +1,18 @@
 """Hill climbing on one program: try many changes, keep those that paid, confirm by the link."""
 
 import collections
-import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from compiler_opt.build import time_plan
 from compiler_opt.build.build import Build
-from compiler_opt.build.builder import Builder, PendingBuild
+from compiler_opt.build.builder import Builder, PendingBuild, UnlinkedBuild
 from compiler_opt.build.guard import Guard
 from compiler_opt.build.time_plan import Budget
-from compiler_opt.search.change import Change, Proposer, all_functions, applied
-from compiler_opt.search.inlining import InliningProposer
+from compiler_opt.search.change import Change, Proposer, Winner, all_functions, applied
+from compiler_opt.search.kinds import Turns
 from compiler_opt.search.trial import Trial
 from compiler_opt.settings import SearchSettings
 
@@ -22,24 +20,24 @@ from compiler_opt.settings import SearchSettings
 _ADDS_UP = 0.5
 _MAX_GROUPS = 16
 _AGEING = 0.8
+# A step counts as at least this many builds, since it links however little it compiles.
+_FEWEST_BUILDS = 0.5
 
 
-def all_proposers() -> list[Proposer]:
-    """One for each kind of change."""
-    return [InliningProposer(thorough=True)]
+class _OutOfTime(Exception):
+    pass
 
 
-class Winner(NamedTuple):
-    """A change that paid in a trial, and has yet to be confirmed."""
-
-    change: Change
-    saved: float
+def _gained(before: Build, after: Build) -> int:
+    """Padding can hide a small saving, so less code at the same total size counts too."""
+    return before.size - after.size or before.code_size - after.code_size
 
 
 class Search:
     """Attributes:
     build: the best so far. It passes the guard, and no program in it is larger than in `plain`.
     steps: those of earlier runs count too.
+    saved: the bytes that each kind of change has saved, by its name.
     """
 
     def __init__(
@@ -59,7 +57,11 @@ class Search:
         self._plain = plain
         self._guard = guard
         self._proposers = {proposer.kind: proposer for proposer in proposers}
-        self._turns = itertools.cycle(proposers)
+        self.saved = {proposer.name: 0.0 for proposer in proposers}
+        self._turns = Turns(proposers)
+        # What has been compiled, in estimated seconds. Without a clock, a seed repeats the search.
+        self._spent = 0.0
+        self._budget = Budget()
         self._settings = settings
         self._rng = np.random.default_rng((seed, steps))
         self._running: list[tuple[PendingBuild, Sequence[Change]]] = []
@@ -72,23 +74,39 @@ class Search:
         self._refuted: list[Change] = []
         # The functions that the last improvement changed.
         self._changed: frozenset[int] = frozenset()
-        self._may_combine = True
+        # The kinds whose changes to one function have turned out not to add up.
+        self._kept_apart: set[type[Change]] = set()
         # The trials up to the last improvement, and those since.
         self._trials_before = self._trials_since = 0
 
     def improvements(self, budget: Budget) -> Iterator[Build]:
         """Yields each new best, until time runs out or more is unlikely to help."""
+        self._budget = budget
+        per_build = time_plan.estimated_seconds([each.module for each in self.build.compiles])
         while not self.is_exhausted and (trials := self.affordable_trials(budget)) >= 1:
-            self._run_trials(trials)
-            self.steps += 1
-            if self._confirm():
+            proposer, before, spent = self._turns.next(trials), self.build, self._spent
+            try:
+                self._run_trials(proposer, trials)
+                self.steps += 1
+                is_better = self._confirm(proposer.kind)
+            except _OutOfTime:
+                break
+            saved = _gained(before, self.build) / before.size if is_better else 0
+            self._turns.record(
+                proposer, saved, max((self._spent - spent) / per_build, _FEWEST_BUILDS)
+            )
+            if is_better:
                 yield self.build
+        for pending, _ in self._running:
+            pending.ends_within(0)
 
     @property
     def is_exhausted(self) -> bool:
         """Late gains come ever further apart, so the wait for one grows with the search."""
         patience = max(self._settings.patience, self._trials_before)
-        return not self.build.rows or self._trials_since >= patience
+        if not self.build.rows or not self._proposers:
+            return True
+        return self._trials_since >= patience and self._turns.all_have_joined
 
     def affordable_trials(self, budget: Budget) -> float:
         """How many fit in the time that is left, besides the build that confirms them."""
@@ -98,49 +116,69 @@ class Search:
         left = budget.remaining() * workers - sum(each.seconds_left for each, _ in self._running)
         return left / time_plan.with_safety(sum(seconds)) - 1
 
-    def _run_trials(self, most: float) -> None:
+    def _run_trials(self, proposer: Proposer, most: float) -> None:
         """The last ones go on during the confirmation, which keeps the cores busy."""
         # A few large modules cannot fill the cores, but several builds of them can.
         seconds = self.build.seconds
         to_fill = math.ceil(self._builder.workers * max(seconds) / max(sum(seconds), 1e-9))
         count = int(min(most, max(self._settings.trials_per_step, 2 * to_fill)))
         late = min(to_fill, count // 2) if most >= count + 1 else 0
-        self._start_trials(count - late)
+        self._start_trials(proposer, count - late)
         while len(self._running) > 1:
             self._collect_trial()
-        self._start_trials(late)
+        self._start_trials(proposer, late)
         self._collect_trial()
 
-    def _start_trials(self, count: int) -> None:
-        for proposer in itertools.islice(self._turns, count):
-            again, self._retries = compatible(self._retries, combine=False)
+    def _start_trials(self, proposer: Proposer, count: int) -> None:
+        for _ in range(count):
+            own = [each for each in self._retries if type(each.change) is proposer.kind]
+            again, later = compatible(own, combine=False)
+            self._retries = later + [
+                w for w in self._retries if type(w.change) is not proposer.kind
+            ]
             changes = [winner.change for winner in again]
             changes += proposer.propose(self.build, self._rng, changes)
             pending = self._builder.start(self.build, applied(changes, self.build))
             self._running.append((pending, changes))
 
+    def _wait_for(self, pending: PendingBuild) -> UnlinkedBuild:
+        """Skipped passes can make a module compile several times, which no plan foresees."""
+        if not pending.ends_within(self._budget.remaining()):
+            raise _OutOfTime
+        for result in (future.result() for future in pending.futures.values()):
+            self._spent += result.runs * time_plan.estimated_seconds([result.module])
+        return pending.wait()
+
     def _collect_trial(self) -> None:
         pending, changes = self._running.pop(0)
-        trial = Trial.conclude(self._builder.linker, pending.wait(), changes)
+        trial = Trial.conclude(self._builder.linker, self._wait_for(pending), changes)
         savings = [each.saved - each.disputed for each in trial.credits()]
         suspects: frozenset[int] = frozenset()
         if trial.build and max(savings, default=0) >= 1:
             # Finding the harmful winners now saves the build that would fail to confirm them.
             suspects = self._guard.suspects(trial.build) or suspects
         for change, saved in zip(changes, savings, strict=True):
-            saved = saved if suspects.isdisjoint(change.functions) else 0
+            saved = saved if suspects.isdisjoint(change.functions) else -math.inf
             self._proposers[type(change)].record(change, saved)
             # A refuted change would win again by the same credit, and spoil the next confirmation.
             if saved >= 1 and not any(map(change.includes, self._refuted)):
                 is_outdated = trial.base is not self.build and self._changed & change.functions
-                (self._retries if is_outdated else self._winners).append(Winner(change, saved))
+                if not is_outdated:
+                    self._winners.append(Winner(change, saved))
+                elif not change.is_exclusive:
+                    self._retries.append(Winner(change, saved))
         self._trials_since += 1
 
-    def _confirm(self) -> bool:
+    def _confirm(self, kind: type[Change]) -> bool:
         """Builds the winners together. If that does not pay, tries those that still did."""
-        winners, collided = compatible(self._winners, self._may_combine)
+        found: list[Winner] = []
+        for each, proposer in self._proposers.items():
+            own = [winner for winner in self._winners if type(winner.change) is each]
+            found += proposer.to_confirm(own, self.build)
+        combine = not kind.is_exclusive and kind not in self._kept_apart
+        winners, collided = compatible(found, combine)
         self._winners = []
-        self._retries += collided
+        self._retries += [each for each in collided if not each.change.is_exclusive]
         if winners:
             self._groups.append(winners)
         builds = range(self._settings.builds_per_confirmation)
@@ -149,15 +187,15 @@ class Search:
     def _adopt(self, winners: list[Winner]) -> bool:
         """Makes the changes if together they pay. Otherwise notes which of them to try next."""
         changes = [winner.change for winner in winners]
-        unlinked = self._builder.start(self.build, applied(changes, self.build)).wait()
+        unlinked = self._wait_for(self._builder.start(self.build, applied(changes, self.build)))
         trial = Trial.conclude(self._builder.linker, unlinked, changes)
         if not (build := trial.build):
-            self._may_combine = False
+            self._kept_apart.update(map(type, changes))
             self._halve(winners)
             return False
-        # Padding can hide a small saving, so less code at the same total size counts too.
-        gained = self.build.size - build.size or self.build.code_size - build.code_size
-        self._may_combine &= gained >= _ADDS_UP * sum(winner.saved for winner in winners)
+        gained, expected = _gained(self.build, build), sum(winner.saved for winner in winners)
+        if gained < _ADDS_UP * expected:
+            self._kept_apart.update(map(type, changes))
         if not trial.is_complete or gained <= 0 or not build.within(self._plain):
             paid = [w for w, c in zip(winners, trial.credits(), strict=True) if c.saved > 0]
             if len(paid) == len(winners):
@@ -172,6 +210,9 @@ class Search:
             if touching and harmless:
                 self._groups.append(harmless)
             return False
+        for change, saved in winners:
+            name = self._proposers[type(change)].name
+            self.saved[name] += (self.build.size - build.size) * saved / expected
         self.build, self._changed = build, all_functions(changes)
         for proposer in self._proposers.values():
             proposer.age(_AGEING)

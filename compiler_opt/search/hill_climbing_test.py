@@ -6,8 +6,8 @@ from compiler_opt.build.guard import Guard
 from compiler_opt.build.time_plan import Budget
 from compiler_opt.corpus.corpus import load
 from compiler_opt.policy.policy import Policy
-from compiler_opt.search.change import Change
-from compiler_opt.search.hill_climbing import Search, Winner, all_proposers, compatible
+from compiler_opt.search.change import Change, Proposer, Winner
+from compiler_opt.search.hill_climbing import Search, compatible
 from compiler_opt.search.inlining import InliningChange, InliningProposer
 from compiler_opt.testing import builds, projects
 from compiler_opt.testing.policies import eager
@@ -15,7 +15,7 @@ from compiler_opt.testing.policies import eager
 
 def search(builder, plain, start=None, proposers=None, seed=0):
     guard = Guard(builder.linker, plain, 0.05, {})
-    proposers = proposers or all_proposers()
+    proposers = proposers or [InliningProposer(thorough=True)]
     return Search(builder, start or plain, plain, guard, proposers, builds.QUICK.search, seed)
 
 
@@ -83,7 +83,8 @@ class ToHeuristic(Change):
         return policy.with_exceptions(heuristic_modules=policy.exceptions.heuristic_modules | more)
 
 
-class ToHeuristicProposer:
+class ToHeuristicProposer(Proposer):
+    name = "to heuristic"
     kind = ToHeuristic
 
     def __init__(self):
@@ -101,9 +102,6 @@ class ToHeuristicProposer:
 
     def record(self, change, saved):
         self.savings[change.module] = saved
-
-    def age(self, factor):
-        pass
 
 
 @pytest.mark.parametrize("with_inlining", [False, True])

@@ -17,7 +17,7 @@ from compiler_opt.build.build import Build
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.policy import Policy
 from compiler_opt.search import credit
-from compiler_opt.search.change import Change
+from compiler_opt.search.change import Change, Proposer
 from compiler_opt.search.credit import Credit, Reach
 from compiler_opt.search.inlining_candidates import SORTS, Candidates
 
@@ -106,9 +106,10 @@ def _changed_rows(before: Build, after: Build) -> np.ndarray:
     return np.flatnonzero(earlier != after.column("inlined"))
 
 
-class InliningProposer:
+class InliningProposer(Proposer):
     """Keeps, for each sort of change, the bytes saved and the functions occupied so far."""
 
+    name = "inlining"
     kind: ClassVar[type[Change]] = InliningChange
 
     def __init__(self, thorough: bool = False) -> None:

@@ -30,6 +30,14 @@ class Improved:
     is_checked: bool = True
     # Plain clang's, by module, where they are native and at hand.
     plain_objects: Mapping[str, bytes] = dataclasses.field(default_factory=dict)
+    # The bytes that each kind of change saves. What earlier runs chose counts as one more kind.
+    saved: Mapping[str, int] = dataclasses.field(default_factory=dict)
+
+    @property
+    def saved_in_words(self) -> list[str]:
+        """A sentence, or none."""
+        parts = ", ".join(f"{size:,} by {kind}" for kind, size in self.saved.items())
+        return [f"Bytes saved: {parts}."] if parts else []
 
 
 def improve(builder: Builder, stage: Stage, must_be_whole: bool) -> Improved:
@@ -53,7 +61,7 @@ def improve(builder: Builder, stage: Stage, must_be_whole: bool) -> Improved:
             return _whole(builder, dataclasses.replace(stage, may_train=False))
         if reserve and stage.then_evaluate:
             # Unlike tuning, evaluating holds little in memory.
-            return dataclasses.replace(improved, corpus=stage.corpus, plain_objects={})
+            return dataclasses.replace(improved, corpus=stage.corpus, plain_objects={}, saved={})
         return _unchecked(improved) if improved.corpus.is_sample or lto else improved
 
     if is_short:
@@ -93,7 +101,8 @@ def _whole(builder: Builder, stage: Stage) -> Improved:
     lto = LtoTuner(builder, stage)
     lto.run()
     seconds = time_plan.with_lto(lto.build_seconds, True)
-    return Improved(stage.corpus, lto.sizes, lto.notes, lto.left_alone, lto.out_of_time, seconds)
+    found = (lto.sizes, lto.notes, lto.left_alone, lto.out_of_time)
+    return Improved(stage.corpus, *found, seconds, saved=lto.saved)
 
 
 def _without_lto(builder: Builder, stage: Stage) -> Improved:
@@ -114,4 +123,5 @@ def _without_lto(builder: Builder, stage: Stage) -> Improved:
         tuned.out_of_time,
         scale * time_plan.wall_seconds(plain.seconds, builder.workers),
         plain_objects=tuned.plain.objects,
+        saved=tuned.saved,
     )

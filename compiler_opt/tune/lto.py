@@ -19,11 +19,12 @@ from compiler_opt.clang.ir_dump import MERGED
 from compiler_opt.corpus import back_ends
 from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.errors import UserError
-from compiler_opt.link.lto_options import Unsupported
+from compiler_opt.link.lto_options import FIRST_LLD_TO_DISTRIBUTE, Options, Unsupported
 from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.scope import Scope
 from compiler_opt.process.cancellation import ProcessFailed, TimedOut
+from compiler_opt.search.kinds import INLINING
 from compiler_opt.tune import tuner
 from compiler_opt.tune.real_links import RealLinks
 from compiler_opt.tune.stage import Stage
@@ -50,6 +51,8 @@ class LtoTuner:
         self.notes: list[str] = []
         self.left_alone: Mapping[str, str] = {}
         self._stages_out_of_time: list[bool] = []
+        # By kind, for the published policy in the link. These are of the imitated link.
+        self._saved_in_link: Mapping[str, int] = {}
 
         whole.progress.stage("Building with LTO")
         started = whole.budget.elapsed()
@@ -76,6 +79,14 @@ class LtoTuner:
         return dict(zip((program.name for program in self._programs), pairs, strict=True))
 
     @property
+    def saved(self) -> dict[str, int]:
+        """The bytes that each kind of change saves. Inlining gets what the others leave over."""
+        others = {kind: size for kind, size in self._saved_in_link.items() if kind != INLINING}
+        rest = sum(self._links.plain_sizes) - sum(self._best) - sum(others.values())
+        first = INLINING if INLINING in self._whole.kinds else "clang's pipeline in the link"
+        return {first: rest} | others if rest else others
+
+    @property
     def out_of_time(self) -> bool:
         return bool(self._stages_out_of_time) and all(self._stages_out_of_time)
 
@@ -94,12 +105,14 @@ class LtoTuner:
         if not has_link_policy or len(self._programs) < len(self._whole.corpus.programs):
             budget = self._whole.budget.part(time_plan.BEFORE_LINK_SHARE, self._reserve)
             output = self._whole.output.before_link
-            for tuned in self._stage("before the link", output=output, budget=budget):
+            # The link optimizes again and generates the code, so other choices would be lost.
+            kinds = [kind for kind in self._whole.kinds if kind == INLINING]
+            for tuned in self._stage("before the link", output=output, budget=budget, kinds=kinds):
                 self.left_alone = tuned.plain.left_alone
         self._check_before_link(has_link_policy)
         saved_before = sum(self._links.plain_sizes) - (after_first := sum(self._best))
         if has_link_policy:
-            self._try_in_link()
+            self._try_in_link({})
         if sum(self._best) == after_first:
             self._publish(None)
 
@@ -186,21 +199,33 @@ class LtoTuner:
             start=whole.start and (whole.start.in_link() or whole.start),
             real_links=dict(zip(names, self._links.inspections, strict=True)),
             not_extracted={},
+            kinds=[k for k in whole.kinds if k == INLINING or not is_thin or self._distributes()],
             # An older lld cannot give the model some modules and the heuristic the others.
             may_train=whole.may_train and not (is_thin and toolchain.default_overwrites_feature),
         )
         # Real links are slow, so only some improvements get one, and the last.
         pause = self._link_seconds / time_plan.REAL_LINKS_SHARE
         next_try, is_untried, refusal = time_plan.Budget(pause), False, None
-        for _ in improvements:
+        for tuned in improvements:
             is_untried = next_try.remaining() > 0
             if not is_untried:
-                refusal = self._try_in_link()
+                refusal = self._try_in_link(tuned.saved)
                 next_try = time_plan.Budget(pause)
         if is_untried:
-            refusal = self._try_in_link()
+            refusal = self._try_in_link(tuned.saved)
         if refusal:
             self.notes.append(f"The last decisions inside the link were dropped: {refusal}.")
+
+    def _distributes(self) -> bool:
+        """Whether ThinLTO's modules get compiles of their own, and so can have choices."""
+        specs = (spec for program in self._programs for spec in program.links if spec.uses_lto)
+        try:
+            return self._builder.toolchain.major >= FIRST_LLD_TO_DISTRIBUTE and all(
+                Options([each for each in spec.arguments if isinstance(each, str)]).distributable
+                for spec in specs
+            )
+        except Unsupported:
+            return False
 
     def _scope_in_link(self, corpus: Corpus) -> Scope:
         """The link knows sources only as their commands spelled them, and the merged module not
@@ -225,7 +250,7 @@ class LtoTuner:
         if tuned.plain.build.rows:
             self._stages_out_of_time.append(tuned.out_of_time)
 
-    def _try_in_link(self) -> str | None:
+    def _try_in_link(self, saved: Mapping[str, int]) -> str | None:
         """Publishes the second stage's policy if the real links are the smallest so far with it.
 
         Returns a clause if they refuse it.
@@ -234,7 +259,7 @@ class LtoTuner:
         if isinstance(verdict, str):
             return verdict
         if sum(verdict) < sum(self._best):
-            self._best = verdict
+            self._best, self._saved_in_link = verdict, saved
             self._publish(self._in_link)
         return None
 

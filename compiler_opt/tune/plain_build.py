@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
+import os
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +13,13 @@ from compiler_opt.build.build import PER_MODULE, Build
 from compiler_opt.build.builder import Builder
 from compiler_opt.build.guard import Guard
 from compiler_opt.build.runner import Compiled, Job, rule_for
+from compiler_opt.clang import allocation_order
+from compiler_opt.link.image import symbol_id
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.policy.model import Model
 from compiler_opt.policy.module_match import file_name
 from compiler_opt.policy.policy import BY_HEURISTIC, Policy
+from compiler_opt.search.kinds import INLINING, OPTIONS, PASSES, REGISTERS
 from compiler_opt.tune.stage import Stage
 
 _MOST_DECISIONS_TO_GIVE_UP = 0.25
@@ -28,6 +33,7 @@ class PlainBuild:
     left_alone: why plain clang compiles a module, by its name.
     objects: plain clang's own, by module. Empty where another build has the last word.
     is_complete: whether it has every module of the program.
+    kinds: those of change that may be made in it.
     """
 
     def __init__(
@@ -36,6 +42,8 @@ class PlainBuild:
         self.baseline = baseline
         self._corpus = corpus = stage.corpus
         is_sample = baseline.corpus.is_sample
+        # Only inlining has a model, which reaches the modules outside a sample.
+        self.kinds = [kind for kind in stage.kinds if kind == INLINING or not is_sample]
         self.is_complete = not is_sample and not stage.not_extracted
         self.is_complete &= all(each.ok for each in baseline.compiles)
         # Having nothing to decide is an error, unless there is a reason or another stage.
@@ -67,6 +75,8 @@ class PlainBuild:
             _without_decisions(each) if each.module.name in self.left_alone else each
             for each in plain.compiles
         ]
+        if placed := self.guard.placed:
+            compiles = [_without_choices_if(each, placed) for each in compiles]
         self.build = dataclasses.replace(plain, compiles=compiles)
 
         modules = (*corpus.modules, *corpus.skipped)
@@ -87,8 +97,29 @@ class PlainBuild:
         counts.update(file_name(*each) for each in self._plain_modules.items())
         namesakes = {m.name: m.source for m in modules if counts[file_name(m.name, m.source)] > 1}
         return earlier.with_exceptions(
-            plain_modules=self._plain_modules, heuristic_modules=heuristic, model_modules=namesakes
+            plain_modules=self._plain_modules,
+            heuristic_modules=heuristic,
+            model_modules=namesakes,
+            **self._of_todays_kinds(earlier),
         )
+
+    def _of_todays_kinds(self, earlier: Policy) -> dict[str, Any]:
+        """The fields of its exceptions, less the kinds that this run leaves out."""
+        old, options, numbers = earlier.exceptions, {}, {}
+        for module in (each.module for each in self.build.compiles if old.has_choices):
+            name = earlier.listed_name(module.source, module.name)
+            numbers[module.name] = old.pass_numbers.get(name, "")
+            options[module.name] = tuple(
+                option
+                for option in old.options.get(name, ())
+                if (REGISTERS if option == allocation_order.OPTION else OPTIONS) in self.kinds
+            )
+        fields: dict[str, Any] = {
+            "options": {name: each for name, each in options.items() if each},
+            "pass_numbers": numbers,
+            "skips": old.skips if PASSES in self.kinds else {},
+        }
+        return fields if INLINING in self.kinds else fields | {"sites": {}, "use_model": False}
 
     def under(self, model: Model) -> Build:
         """The same build, as that of a policy which has `model` and does not use it."""
@@ -143,4 +174,12 @@ def _replaced(builder: Builder, build: Build, others: Mapping[str, Compiled]) ->
 
 def _without_decisions(compiled: Compiled) -> Compiled:
     none = {field: np.asarray(rows)[:0] for field, rows in vars(compiled.decisions).items()}
-    return dataclasses.replace(compiled, decisions=dataclasses.replace(compiled.decisions, **none))
+    decisions = dataclasses.replace(compiled.decisions, **none)
+    return dataclasses.replace(compiled, decisions=decisions, functions=())
+
+
+def _without_choices_if(compiled: Compiled, placed: frozenset[int]) -> Compiled:
+    """An option would also change those of its functions that the link keeps apart."""
+    if placed.isdisjoint(symbol_id(os.fsencode(symbol)) for symbol in compiled.functions):
+        return compiled
+    return dataclasses.replace(compiled, functions=())

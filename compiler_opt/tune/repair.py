@@ -1,6 +1,7 @@
 """Takes back the decisions of a policy that make a build do what the plain one does not."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from compiler_opt.build.build import Build
 from compiler_opt.build.builder import Builder, UnlinkedBuild
 from compiler_opt.policy.sites import KeyLevel
 from compiler_opt.search.change import applied
+from compiler_opt.search.functions import FunctionIndex
 from compiler_opt.search.inlining import InliningChange
 from compiler_opt.tune.plain_build import PlainBuild
 
@@ -16,14 +18,16 @@ _ROUNDS = 6
 
 
 def by_site(builder: Builder, plain: PlainBuild, start: Build) -> Build | None:
-    """Adds exceptions that answer as in `plain` until the guard passes. None if it never does."""
+    """Adds exceptions that answer as in `plain`, and takes back other choices in the same
+    functions, until the guard passes. None if it never does."""
     build: Build | None = start
     rounds_left = _ROUNDS
     while build and (suspects := plain.guard.suspects(build)) is not None:
-        if not rounds_left or not (answers := _plain_answers(plain.build, build, suspects)):
+        answers, fewer = _plain_answers(plain.build, build, suspects), _without(build, suspects)
+        if not rounds_left or not (answers or fewer):
             return None
-        change = InliningChange(suspects, frozenset(), answers)
-        build = builder.build(build, applied([change], build))
+        policy = applied([InliningChange(suspects, frozenset(), answers)], build)
+        build = builder.build(build, policy.with_exceptions(**fewer))
         rounds_left -= 1
     return build
 
@@ -54,6 +58,20 @@ def given_back(
     listed = {**build.policy.exceptions.heuristic_modules, **more}
     policy = build.policy.with_exceptions(heuristic_modules=listed)
     return UnlinkedBuild(build, policy, compiles, []).link(builder.linker)
+
+
+def _without(build: Build, suspects: frozenset[int]) -> dict[str, Any]:
+    """The fields of its exceptions, less the choices that reach the suspects. Empty if none do."""
+    stored = build.policy.exceptions
+    if not stored.has_choices:
+        return {}
+    index = FunctionIndex(build)
+    keys = index.keys_of(suspects)
+    modules = {module for each in suspects for module in index.modules.get(each, ())}
+    skips = {key: each for key, each in stored.skips.items() if key not in keys}
+    options = {name: each for name, each in stored.options.items() if name not in modules}
+    is_same = (skips, options) == (stored.skips, stored.options)
+    return {} if is_same else {"skips": skips, "options": options}
 
 
 def _plain_answers(plain: Build, build: Build, suspects: frozenset[int]) -> dict[int, bool]:

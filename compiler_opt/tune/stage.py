@@ -13,6 +13,7 @@ from compiler_opt.link.checks import Inspection
 from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.exceptions import DEFAULT_STACK_GROWTH, Exceptions
 from compiler_opt.policy.scope import Scope
+from compiler_opt.search.kinds import KINDS
 from compiler_opt.settings import Settings
 from compiler_opt.tune.output import TuningOutput
 
@@ -26,6 +27,8 @@ class Stage:
     # Where the policy may act, and how much deeper it may make a bare-metal stack.
     scope: Scope
     max_stack_growth: float = DEFAULT_STACK_GROWTH
+    # The kinds of change that the policy may have.
+    kinds: Sequence[str] = KINDS
     settings: Settings = dataclasses.field(default_factory=Settings)
     seed: int = 0
     # The user's policy to start from, and whether to train one instead.
@@ -51,6 +54,8 @@ class Restrictions:
     exclude_functions: Sequence[str] = ()
     # As a fraction. None keeps the stored limit.
     max_stack_growth: float | None = None
+    # Unlike the others, this holds for one run.
+    kinds: Sequence[str] = KINDS
 
 
 def first_stage(
@@ -80,4 +85,6 @@ def first_stage(
     )
     if (growth := restrictions.max_stack_growth) is None:
         growth = stored[0 if output.has_policy() else -1].max_stack_growth
-    return Stage(corpus, output, budget, progress, scope, growth, start=start, **fields)
+    return Stage(
+        corpus, output, budget, progress, scope, growth, restrictions.kinds, start=start, **fields
+    )

@@ -31,6 +31,10 @@ class Start(NamedTuple):
     replaces_exceptions: bool = False
 
 
+def _count(exceptions: Exceptions) -> int:
+    return len(exceptions.sites) + len(exceptions.skips) + sum(map(len, exceptions.options.values()))
+
+
 class TimedOutWithPolicy(Exception):
     """That does not show whether the policy pays, so its exceptions must not be given up."""
 
@@ -60,7 +64,11 @@ class Starter:
         elif saved and not resumed:
             starts.append(Start(self._from_model(saved.model), output.policy))
         best = min(starts, key=lambda start: start.build.size)
-        if not saved or not saved.exceptions.sites or best.build is resumed:
+        if not saved or not (saved.exceptions.sites or saved.exceptions.has_choices):
+            return best
+        if best.build is resumed:
+            if _count(resumed.policy.exceptions) < _count(saved.exceptions):
+                output.back_up(saved.exceptions)  # --kinds has left some out.
             return best
         why = "The new model does better" if resumed else "The exceptions no longer pay"
         backup = output.back_up(saved.exceptions)
@@ -80,7 +88,7 @@ class Starter:
         """None if the policy has no exceptions, or they no longer pay."""
         policy = self.plain.policy(stored.model, stored.exceptions)
         kept = policy.exceptions
-        if kept.use_model and not kept.sites and not kept.heuristic_modules:
+        if kept.use_model and not (kept.sites or kept.heuristic_modules or kept.has_choices):
             return None
         unlinked = self._compile(policy)
         if any(each.outcome is Outcome.TIMED_OUT for each in unlinked.failures):

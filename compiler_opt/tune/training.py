@@ -14,6 +14,7 @@ from compiler_opt.learn.evaluation import Evaluation
 from compiler_opt.learn.training import Training, TrainingRun
 from compiler_opt.learn.trial_learner import TrialLearner
 from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.search.kinds import INLINING
 from compiler_opt.tune.stage import Stage
 
 # Of what trials find, a step of tuning keeps about this part.
@@ -31,7 +32,7 @@ class Trained(NamedTuple):
 def time_to_train(stage: Stage, workers: int) -> Budget | None:
     """None if this stage does not train."""
     # A new model would void the exceptions of an earlier run, so that run's policy is tuned on.
-    if not stage.may_train or stage.output.state().trained:
+    if not stage.may_train or INLINING not in stage.kinds or stage.output.state().trained:
         return None
     if stage.may_sample:
         return stage.budget.part(time_plan.SAMPLED_TRAINING_SHARE)

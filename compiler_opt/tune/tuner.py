@@ -1,8 +1,10 @@
 """One stage from start to end: build plainly, train, search, and save each improvement."""
 
+import collections
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,16 +12,20 @@ from compiler_opt.build import time_plan
 from compiler_opt.build.baseline import build_baseline
 from compiler_opt.build.build import Build, model_answers
 from compiler_opt.build.builder import Builder
+from compiler_opt.clang import machine_code
 from compiler_opt.errors import UserError
 from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.policy import Policy
-from compiler_opt.search.hill_climbing import Search, all_proposers
+from compiler_opt.search import kinds
+from compiler_opt.search.hill_climbing import Search
 from compiler_opt.tune import training
 from compiler_opt.tune.output import TuningState
 from compiler_opt.tune.plain_build import PlainBuild
 from compiler_opt.tune.stage import Stage
 from compiler_opt.tune.start import Start, Starter, TimedOutWithPolicy
+
+EARLIER_RUNS = "earlier runs"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +36,8 @@ class Tuned:
     out_of_time: bool = False
     # Whether the saved policy is that of `build`. After a timeout, an earlier one stays instead.
     is_saved: bool = True
+    # The bytes that the search's start saves, and then each kind of change.
+    saved: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
 
 def improvements(builder: Builder, stage: Stage) -> Iterator[Tuned]:
@@ -63,7 +71,7 @@ def improvements(builder: Builder, stage: Stage) -> Iterator[Tuned]:
 def _search(
     builder: Builder, stage: Stage, plain: PlainBuild, start: Start, state: TuningState
 ) -> Iterator[Tuned]:
-    proposers = all_proposers()
+    proposers = kinds.proposers(builder, plain.build, plain.kinds)
     for proposer in proposers:
         proposer.restore(state.arrays)
     settings, seed = stage.settings.search, stage.seed
@@ -84,7 +92,11 @@ def _search(
         _save_policy(stage, plain, build, model)
         save_state()
         stage.progress.gain(1 - build.size / plain.build.size)
-        return Tuned(plain, build, out_of_time)
+        saved = collections.Counter({name: round(each) for name, each in search.saved.items()})
+        is_inlining = not start.build.policy.exceptions.has_choices
+        rest = plain.build.size - build.size - saved.total()
+        saved[kinds.INLINING if is_inlining else EARLIER_RUNS] += rest
+        return Tuned(plain, build, out_of_time, saved={k: n for k, n in saved.items() if n})
 
     stage.progress.stage("Tuning")
     yield save(start.build, start.model)
@@ -125,6 +137,27 @@ def _keep_saved_policy(stage: Stage, saved: Policy | None, model: PolicyDirector
     )
 
 
+def _choices_in_use(build: Build) -> dict[str, Any]:
+    """The fields of `Exceptions`, with the pass numbers that spare the launcher a second run."""
+    made = {each.module.name: each.choices for each in build.compiles if each.choices}
+    stored = build.policy.exceptions
+    return {
+        "options": {name: each.options for name, each in made.items()},
+        "pass_numbers": {n: " ".join(map(str, c.numbers)) for n, c in made.items() if c.numbers},
+        "code_digests": {
+            each.module.name: machine_code.digest(each.object)
+            for each in build.compiles
+            if each.choices.numbers
+        },
+        "skips": {key: stored.skips[key] for each in made.values() for key in each.skips},
+        "orders": {key: stored.orders[key] for each in made.values() for key in each.orders},
+        "model_modules": {
+            **stored.model_modules,
+            **{each.module.name: each.module.source for each in build.compiles if each.choices},
+        },
+    }
+
+
 def _save_policy(
     stage: Stage, plain: PlainBuild, build: Build, model: Network | PolicyDirectory
 ) -> None:
@@ -134,6 +167,7 @@ def _save_policy(
         sites = {key: sites[key] for key in np.unique(build.keys[build.has_key(sites)]).tolist()}
     exceptions = build.policy.exceptions.replace(
         sites=sites,
+        **_choices_in_use(build),
         exclude_files=scope.exclude_files,
         exclude_functions=scope.exclude_functions,
         max_stack_growth=stage.max_stack_growth,

@@ -1,0 +1,140 @@
+"""Skipped passes, options and allocation orders, as a build gets them through the launcher."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from compiler_opt.clang import machine_code
+from compiler_opt.testing import commands, loops, projects
+
+FLAGS = " ".join(projects.FLAGS[1:])
+QUICK = [*commands.QUICK, "SearchSettings.patience=3"]
+NEW_FUNCTION = "int added(int *p) { int s = 0; while (*p) s += effect(*p++); return s; }\n"
+
+
+@pytest.fixture(scope="module")
+def shrunk(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("choices")
+    build = projects.write_build(folder / "build", loops.sources())
+    flags = {"input": build, "output_dir": folder / "small", "gin_bindings": QUICK}
+    said = commands.succeed("compiler-opt shrink", kinds="options,passes,registers", **flags).stdout
+    assert all(f" by {kind}" in said for kind in ("options", "passes", "registers"))
+    assert "by inlining" not in said
+    return folder / "small"
+
+
+@pytest.fixture
+def project(project, shrunk):
+    shutil.rmtree(project.policy)
+    shutil.copytree(shrunk / "saved_policy", project.policy)
+    projects.write_build(project.folder, loops.sources())
+    project.script("counted", 'echo "$@" >> runs; exec clang "$@"')
+    return project
+
+
+def measured(shrunk, name="loops0.c.o"):
+    return (shrunk / "objects/policy" / name).read_bytes()
+
+
+def runs_that_skip(project):
+    return [line for line in project.read("runs").decode().splitlines() if "-opt-bisect=" in line]
+
+
+def function(project, name):
+    listing = project.succeed(f"llvm-objdump-22 -dr -j .text.{name} out.o").stdout
+    assert f"<{name}>:" in listing
+    return listing
+
+
+def test_the_object_is_the_measured_one_after_one_quiet_run(project, shrunk):
+    assert project.compile("$L ./counted", FLAGS, "loops0.c") == measured(shrunk)
+    [run] = runs_that_skip(project)
+    assert "-opt-bisect-verbose=0" in run
+
+
+def test_debug_information_needs_no_second_run(project, shrunk):
+    made = project.compile("$L ./counted", f"{FLAGS} -g", "loops0.c")
+    assert machine_code.digest(made) == machine_code.digest(measured(shrunk))
+    assert len(runs_that_skip(project)) == 1
+
+
+@pytest.mark.parametrize("compiler", ["$L clang", "$L ccache clang"])
+def test_after_an_edit_the_other_functions_keep_their_code(project, compiler):
+    names = [f"{kind}_{n}" for kind in ("scan", "sort", "pick") for n in (0, 2, 4)]
+    project.compile(compiler, FLAGS, "loops0.c")
+    before = [function(project, name) for name in names]
+    source = project.folder / "loops0.c"
+    edit = f"{NEW_FUNCTION}#warning edited\nstatic unsigned mix_0"
+    source.write_text(source.read_text().replace("static unsigned mix_0", edit))
+    for _ in range(2):
+        said = project.succeed(f"{compiler} -Oz {FLAGS} -c loops0.c -o out.o").stderr
+        assert said.count("warning: edited") == 1 and "BISECT" not in said
+        assert [function(project, name) for name in names] == before
+
+
+def test_an_error_is_shown_once_and_leaves_no_object(project):
+    (project.folder / "loops0.c").write_text("int f(void) { return missing; }")
+    failed = project.run(f"$L clang -Oz {FLAGS} -c loops0.c")
+    assert failed.returncode == 1 and failed.stderr.count("error: ") == 1
+    assert not (project.folder / "loops0.o").exists()
+
+
+def test_a_file_that_gets_a_function_with_a_section_stays_plain(project):
+    with (project.folder / "loops0.c").open("a") as source:
+        source.write('__attribute__((section(".ram"))) ' + NEW_FUNCTION)
+    plain = project.compile("clang", FLAGS, "loops0.c")
+    assert project.compile("$L clang", FLAGS, "loops0.c") == plain
+
+
+def test_a_file_at_another_level_stays_plain(project):
+    plain = project.compile("clang", f"{FLAGS} -O2", "loops0.c")
+    assert project.compile("$L clang", f"{FLAGS} -O2", "loops0.c") == plain
+
+
+def test_several_sources_in_one_command_each_get_their_choices(project, shrunk):
+    project.succeed(f"$L clang -Oz {FLAGS} -c loops0.c loops1.c")
+    assert project.read("loops1.o") == measured(shrunk, "loops1.c.o")
+    project.succeed(f"$L clang -Oz {FLAGS} *.c -o ours; clang -Oz {FLAGS} *.c -o plain")
+    assert project.succeed("./ours").stdout == project.succeed("./plain").stdout
+    assert project.read("ours") != project.read("plain")
+
+
+def test_an_older_clang_gets_the_choices_that_it_has(project):
+    said = project.succeed(f"$L clang-19 -Oz {FLAGS} -c loops0.c -o ours.o").stderr
+    assert "without" not in said and "Unknown" not in said
+    assert project.read("ours.o") != project.compile("clang-19", FLAGS, "loops0.c")
+
+
+def test_a_rerun_with_fewer_kinds_takes_the_others_out(shrunk, tmp_path):
+    output = shutil.copytree(shrunk, tmp_path / "small")
+    flags = {"data_path": output / "corpus", "output_dir": output, "gin_bindings": QUICK}
+    commands.succeed("compiler-opt tune", kinds="inlining", **flags)
+    now, old = (
+        json.loads(Path(output, name).read_text())
+        for name in ("saved_policy/exceptions.json", "previous_exceptions.json")
+    )
+    assert not (now["skips"] or now["options"] or now["orders"]) and old["skips"]
+    assert "--kinds takes" in commands.fail("compiler-opt tune", kinds="outlining", **flags)
+
+
+@pytest.mark.parametrize("lto", ["-flto", "-flto=thin"])
+def test_an_lto_link_gets_its_choices(project, toolchain, lto):
+    sources = loops.sources()
+    projects.write_build(project.folder, sources, ["-Oz", lto])
+    link = f"{toolchain.clang} -Oz {lto} -fuse-ld=lld {'.o '.join(sources)}.o -o program"
+    output = project.folder / "small"
+    flags = {"input": project.folder, "link_command": link, "gin_bindings": QUICK}
+    said = commands.succeed("compiler-opt shrink", output_dir=output, kinds="passes", **flags)
+    assert " by passes" in said.stdout
+
+    def build(launcher):
+        steps = [f"clang -Oz {lto} -c {name} -o {name}.o" for name in sources]
+        assert not project.succeed(";".join(f"{launcher} {each}" for each in (*steps, link))).stderr
+        size = project.succeed("llvm-size-22 program").stdout.split()[6:8]
+        return sum(map(int, size)), project.succeed("./program").stdout
+
+    plain, ours = build(""), build(f"compiler-opt-cc --policy_path={output}/saved_policy")
+    report = json.loads((output / "report.json").read_text())
+    assert ours == (report["policy"]["linked_bytes"], plain[1]) and ours[0] < plain[0]

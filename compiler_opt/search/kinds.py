@@ -1,0 +1,79 @@
+"""The kinds of change, and which of them gets the next trials."""
+
+from collections.abc import Collection, Sequence
+
+from compiler_opt.build.build import Build
+from compiler_opt.build.builder import Builder
+from compiler_opt.clang import allocation_order, passes, size_options, toolchain
+from compiler_opt.search.change import Proposer
+from compiler_opt.search.functions import FunctionIndex
+from compiler_opt.search.inlining import InliningProposer
+from compiler_opt.search.options import OptionProposer
+from compiler_opt.search.passes import BackEndSkipProposer, SkipProposer
+from compiler_opt.search.registers import OrderProposer
+
+# A change undoes much of what the kinds after it have found in its functions.
+KINDS = (InliningProposer.name, OptionProposer.name, SkipProposer.name, OrderProposer.name)
+INLINING, OPTIONS, PASSES, REGISTERS = KINDS
+
+# As parts of the program's size: what a kind is expected to save in all, and at first per build.
+_EXPECTED_GAIN, _FIRST_RATE = 0.015, 0.0015
+# Below this rate a kind makes room for the next, however much time there is.
+_LOWEST_RATE = 0.0001
+# What the earlier steps of a kind count for in its rate, after one more.
+_MEMORY = 0.4
+# What a kind's rate gains per build that it waits, so that none is given up for good.
+_RECOVERY = _LOWEST_RATE / 40
+
+
+def proposers(builder: Builder, plain: Build, kinds: Collection[str] = KINDS) -> list[Proposer]:
+    """One for each of `kinds` that this clang and this build allow, in the order of `KINDS`."""
+    found: list[Proposer] = [InliningProposer(thorough=True)]
+    if set(kinds) - {INLINING} and (index := FunctionIndex(plain)).keys:
+        known = toolchain.llvm_options(builder.manager, builder.toolchain.clang)
+        options = [each for each in size_options.OPTIONS if size_options.name_of(each) in known]
+        found.append(OptionProposer(index, options))
+        if index.folds(plain) and passes.OPTION in known:
+            target = next((each.target for each in plain.compiles if each.target), "")
+            found += [SkipProposer(index), BackEndSkipProposer(index, target)]
+        if index.folds(plain) and size_options.name_of(allocation_order.OPTION) in known:
+            found.append(OrderProposer(index))
+    return [each for each in found if each.name in kinds]
+
+
+class Turns:
+    """Gives each step to the kind that has lately saved most per build.
+
+    The kinds join one after the other. The next joins once those before it pay less than the rest
+    are expected to in the time that is left.
+    """
+
+    def __init__(self, kinds: Sequence[Proposer]) -> None:
+        self._waiting = list(kinds)
+        # The part of the size that each has saved, and the builds that it took.
+        self._recent: dict[Proposer, tuple[float, float]] = {}
+        self._builds_since: dict[Proposer, float] = {}
+
+    @property
+    def all_have_joined(self) -> bool:
+        return not self._waiting
+
+    def next(self, builds_left: float) -> Proposer:
+        best = max(self._recent, key=self._expected_rate, default=None)
+        wanted = min(_FIRST_RATE, len(self._waiting) * _EXPECTED_GAIN / builds_left)
+        if best is None or (self._waiting and self._rate(best) < max(wanted, _LOWEST_RATE)):
+            return self._waiting.pop(0)
+        return best
+
+    def record(self, kind: Proposer, saved: float, builds: float) -> None:
+        earlier = self._recent.get(kind, (0, 0))
+        self._recent[kind] = (_MEMORY * earlier[0] + saved, _MEMORY * earlier[1] + builds)
+        waited = {other: since + builds for other, since in self._builds_since.items()}
+        self._builds_since = waited | {kind: 0}
+
+    def _expected_rate(self, kind: Proposer) -> float:
+        return self._rate(kind) + _RECOVERY * self._builds_since[kind]
+
+    def _rate(self, kind: Proposer) -> float:
+        saved, builds = self._recent[kind]
+        return saved / builds
