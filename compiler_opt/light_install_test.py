@@ -14,7 +14,8 @@ from compiler_opt.testing import commands, light_install, projects, released_dat
 pytestmark = pytest.mark.light
 
 _LEARNING = ["CloningSettings.steps=150", "TrainingSettings.rounds=2"]
-_SHRINK = ["--input=plain", "--seed=3", "--num_workers=1"]
+_LEARNING += ["SearchSettings.steps_per_kind=2"]
+_SHRINK = ["--input=plain", "--seed=3", "--num_workers=1", "--kinds=inlining,passes"]
 _SHRINK += [f"--link_command={' '.join(released_data.link_command('plain'))}"]
 _SHRINK += [f"--gin_bindings={binding}" for binding in _LEARNING]
 
@@ -82,7 +83,8 @@ def test_the_corpus_tools_tune_evaluate_and_doctor(tmp_path):
     )
     assert (tmp_path / "made/corpus_description.json").exists()
     succeed("combine_training_corpus --root_dir=all")
-    succeed(f"compiler-opt tune --data_path=all --output_dir=tuned --gin_bindings={_LEARNING[0]}")
+    quickly = " ".join(f"--gin_bindings={each}" for each in _LEARNING)
+    succeed(f"compiler-opt tune --data_path=all --output_dir=tuned {quickly}")
     inputs = "--data_path=all --policy_path=tuned/saved_policy"
     assert "% smaller" in succeed(f"compiler-opt evaluate {inputs} --output_dir=report")
     assert "loads" in succeed(f"compiler-opt doctor {inputs}")

@@ -159,6 +159,8 @@ class SearchSettings:
     # The search gives up once it has found nothing for as long as it had found gains, and for at
     # least this many trials.
     patience: Positive = 40
+    # The most steps that a run gives to one kind of change. None sets no limit.
+    steps_per_kind: Positive | None = None
 
 
 @dataclasses.dataclass(frozen=True)

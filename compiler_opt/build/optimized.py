@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from compiler_opt.build.back_end import EMIT_OBJECT
 from compiler_opt.build.executor import Executor
 from compiler_opt.build.runner import Compiled, Decisions, Job
-from compiler_opt.clang import machine_code
 from compiler_opt.policy.policy import Policy
 
 
@@ -21,7 +20,7 @@ class OptimizedBitcode:
         self._known: dict[str, tuple[Decisions, bytes]] = {}
 
     def of(self, compiles: Sequence[Compiled], policy: Policy) -> list[bytes]:
-        """Empty for a compile whose code does not come out the same from its bitcode."""
+        """Empty for a compile whose object does not come out the same from its bitcode."""
         new = [c for c in compiles if self._known.get(c.module.name, [None])[0] is not c.decisions]
         self._known |= {each.module.name: (each.decisions, b"") for each in new}
         new = [each for each in new if EMIT_OBJECT in each.module.arguments()]
@@ -40,6 +39,6 @@ class OptimizedBitcode:
                 job = Job(old.module, choices=old.choices, listing=old.listing, optimized=bitcode)
                 checks.append((old, bitcode, self._executor.submit([job])[0]))
         for old, bitcode, future in checks:
-            if machine_code.digest(future.result().object) == machine_code.digest(old.object):
+            if future.result().object == old.object:
                 self._known[old.module.name] = (old.decisions, bitcode)
         return [self._known[each.module.name][1] for each in compiles]

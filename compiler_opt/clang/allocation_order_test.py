@@ -27,4 +27,4 @@ def test_the_first_formula_goes_by_the_number_of_uses():
 
 def test_stored_orders_keep_their_meaning():
     found = [priority((3, 1005, 77), size, 1, 0.25) for size in (16, 32, 48, 64)]
-    assert found == PINNED
+    assert found == [8_166_368, 8_343_181, 8_188_315, 8_174_901]

@@ -17,7 +17,9 @@ IN_MIDDLE_END = (
     *(f"{name}#{run}" for run in range(1, 9) for name in ("simplifycfg", "instcombine")),
     *("correlated-propagation", "reassociate", "loop-rotate", "mldst-motion", "memcpyopt", "dse"),
     *("constraint-elimination", "aggressive-instcombine", "slp-vectorizer", "loop-unroll-full"),
-    *("loop-idiom", "bdce", "sccp"),
+    *("loop-idiom", "bdce", "sccp", "early-cse#1", "early-cse#2", "jump-threading#1"),
+    *("jump-threading#2", "div-rem-pairs", "vector-combine", "simple-loop-unswitch"),
+    *("loop-simplifycfg", "correlated-propagation#1"),
 )
 IN_BACK_END = (
     *("block-placement", "early-machinelicm", "shrink-wrap", "Loop Strength Reduction"),
@@ -25,7 +27,8 @@ IN_BACK_END = (
     *("tailduplication", "postra-machine-sink", "peephole-opt", "branch-folder", "machine-cp"),
     *("early-ifcvt", "type-promotion", "post-RA-sched", "postmisched", "expand-memcmp"),
     *("x86-cmov-conversion", "x86-optimize-leas", "x86-cf-opt", "x86-avoid-sfb", "lrshrink"),
-    *("x86-fixup-bw-insts", "x86-fixup-leas", "break-false-deps"),
+    *("x86-fixup-bw-insts", "x86-fixup-leas", "break-false-deps", "twoaddressinstruction"),
+    *("machinelicm", "x86-execution-domain-fix", "mergeicmps", "opt-phis", "machine-latecleanup"),
     *("if-converter", "arm-prera-ldst-opt"),
 )
 OPTION = "-opt-bisect"
@@ -75,7 +78,9 @@ def split_listing(printed: bytes) -> tuple[Listing, bytes]:
             continue
         head, _, target = line.partition(" on ")
         number, _, name = head.partition(") ")
-        if _FIRST_IN_BACK_END not in listing and target.startswith(_BACK_END_TARGETS):
+        if _FIRST_IN_BACK_END not in listing and (
+            target == "loop" or target.startswith(_BACK_END_TARGETS)
+        ):
             listing[_FIRST_IN_BACK_END] = {name: [int(number.partition("(")[2])]}
         if target == "loop":
             if name in _SKIPPABLE:

@@ -8,9 +8,9 @@ import pytest
 
 from compiler_opt.clang import machine_code
 from compiler_opt.testing import commands, loops, projects
+from compiler_opt.testing.commands import QUICK
 
 FLAGS = " ".join(projects.FLAGS[1:])
-QUICK = [*commands.QUICK, "SearchSettings.patience=3"]
 NEW_FUNCTION = "int added(int *p) { int s = 0; while (*p) s += effect(*p++); return s; }\n"
 
 

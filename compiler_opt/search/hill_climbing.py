@@ -58,7 +58,7 @@ class Search:
         self._guard = guard
         self._proposers = {proposer.kind: proposer for proposer in proposers}
         self.saved = {proposer.name: 0.0 for proposer in proposers}
-        self._turns = Turns(proposers)
+        self._turns = Turns(proposers, settings.steps_per_kind)
         # What has been compiled, in estimated seconds. Without a clock, a seed repeats the search.
         self._spent = 0.0
         self._budget = Budget()
@@ -104,7 +104,7 @@ class Search:
     def is_exhausted(self) -> bool:
         """Late gains come ever further apart, so the wait for one grows with the search."""
         patience = max(self._settings.patience, self._trials_before)
-        if not self.build.rows or not self._proposers:
+        if not self.build.rows or self._turns.is_over:
             return True
         return self._trials_since >= patience and self._turns.all_have_joined
 

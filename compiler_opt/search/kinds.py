@@ -1,5 +1,6 @@
 """The kinds of change, and which of them gets the next trials."""
 
+import math
 from collections.abc import Collection, Sequence
 
 from compiler_opt.build.build import Build
@@ -48,8 +49,9 @@ class Turns:
     are expected to in the time that is left.
     """
 
-    def __init__(self, kinds: Sequence[Proposer]) -> None:
+    def __init__(self, kinds: Sequence[Proposer], steps_per_kind: int | None = None) -> None:
         self._waiting = list(kinds)
+        self._steps_left = dict.fromkeys(kinds, steps_per_kind or math.inf)
         # The part of the size that each has saved, and the builds that it took.
         self._recent: dict[Proposer, tuple[float, float]] = {}
         self._builds_since: dict[Proposer, float] = {}
@@ -57,6 +59,10 @@ class Turns:
     @property
     def all_have_joined(self) -> bool:
         return not self._waiting
+
+    @property
+    def is_over(self) -> bool:
+        return not any(self._steps_left.values())
 
     def next(self, builds_left: float) -> Proposer:
         best = max(self._recent, key=self._expected_rate, default=None)
@@ -70,6 +76,9 @@ class Turns:
         self._recent[kind] = (_MEMORY * earlier[0] + saved, _MEMORY * earlier[1] + builds)
         waited = {other: since + builds for other, since in self._builds_since.items()}
         self._builds_since = waited | {kind: 0}
+        self._steps_left[kind] -= 1
+        if not self._steps_left[kind]:
+            del self._recent[kind]
 
     def _expected_rate(self, kind: Proposer) -> float:
         return self._rate(kind) + _RECOVERY * self._builds_since[kind]

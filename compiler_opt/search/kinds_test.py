@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 
 import pytest
 
@@ -24,7 +25,7 @@ def test_each_kind_gains_by_itself_and_its_build_is_what_clang_makes_anew(builde
         kinds.proposers(builder, plain, [kind]),
     )
     search = Search(builder, plain, plain, guard, proposers, builds.QUICK.search)
-    best = list(search.improvements(Budget()))[-1]
+    *_, best = itertools.islice(search.improvements(Budget()), 2)
     assert best.size < plain.size and not best.policy.exceptions.sites
     assert search.saved[kind] == pytest.approx(plain.size - best.size)
     jobs = [

@@ -13,6 +13,7 @@ from compiler_opt.learn.trial_learner import TrialLearner
 from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.search.change import applied
 from compiler_opt.search.inlining import InliningProposer
+from compiler_opt.search.kinds import INLINING
 from compiler_opt.search.trial import Trial
 from compiler_opt.settings import CloningSettings, PpoSettings, SearchSettings, Settings
 from compiler_opt.testing.commands import Silent
@@ -59,7 +60,8 @@ def train(builder, corpus, root, kind=TrialLearner, seed=0, progress=None, budge
 
 
 def stage(corpus, output, budget=None, start=None, settings=QUICK, **fields):
-    fields = {"scope": scope_for(corpus), "start": start and PolicyDirectory(start), **fields}
+    fields = {"scope": scope_for(corpus), "kinds": [INLINING], **fields}
+    fields["start"] = start and PolicyDirectory(start)
     return Stage(
         corpus, TuningOutput(output), budget or Budget(), Silent(), settings=settings, **fields
     )

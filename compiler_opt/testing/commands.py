@@ -5,18 +5,25 @@ import sys
 
 # For shell scripts. The search gives up sooner than for a user, since test programs have few calls.
 IMPATIENT = """compiler-opt() {
-  command compiler-opt "$@" --gin_bindings=SearchSettings.patience=2; }
+  command compiler-opt "$@" --gin_bindings=SearchSettings.patience=2 \\
+    --gin_bindings=SearchSettings.steps_per_kind=2; }
 """
 
 
 # Enough learning for the test programs, in a few seconds.
-QUICK = ["CloningSettings.steps=150", "TrainingSettings.rounds=1"]
+QUICK = [
+    "CloningSettings.steps=150",
+    "TrainingSettings.rounds=1",
+    "SearchSettings.steps_per_kind=3",
+]
 
 
 def line(name, *arguments, **flags):
     """`name` is a console script, or `compiler-opt` and a subcommand."""
     module, *subcommand = name.replace("compiler-opt", "main").split()
     start = [sys.executable, "-c", f"from compiler_opt.cli.{module} import main; main()"]
+    if subcommand in (["shrink"], ["tune"]) and "--kinds" not in str(arguments):
+        flags.setdefault("kinds", "inlining")  # The others have tests of their own.
     for flag, values in flags.items():
         values = values if isinstance(values, list) else [values]
         arguments += tuple(f"--{flag}={value}" for value in values)

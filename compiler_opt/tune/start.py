@@ -32,7 +32,9 @@ class Start(NamedTuple):
 
 
 def _count(exceptions: Exceptions) -> int:
-    return len(exceptions.sites) + len(exceptions.skips) + sum(map(len, exceptions.options.values()))
+    return (
+        len(exceptions.sites) + len(exceptions.skips) + sum(map(len, exceptions.options.values()))
+    )
 
 
 class TimedOutWithPolicy(Exception):
