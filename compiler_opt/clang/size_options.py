@@ -25,7 +25,6 @@ OPTIONS = (
     "-disable-x86-lea-opt",
     "-optsize-jump-table-density=120",
     "-min-jump-table-entries=12",
-    "-machine-outliner-reruns=1",
     "-hoist-common-insts",
     "-phi-node-folding-threshold=0",
     "-phi-node-folding-threshold=6",
@@ -46,19 +45,6 @@ OPTIONS = (
     "-misched-prera-direction=topdown",
     "-regalloc-csr-first-time-cost=10000",
     "-disable-complex-addr-modes",
-    "-disable-cgp-branch-opts",
-    "-disable-preheader-prot",
-    "-disable-cgp-select2branch",
-    "-greedy-reverse-local-assignment",
-    "-enable-tail-merge=0",
-    "-simplifycfg-hoist-common=0",
-    "-simplifycfg-sink-common=0",
-    "-simplifycfg-merge-cond-stores=0",
-    "-keep-loops=0",
-    "-switch-range-to-icmp=0",
-    "-forward-switch-cond",
-    "-two-entry-phi-node-folding-threshold=0",
-    "-ifcvt-branch-fold=0",
 )
 
 

@@ -33,7 +33,7 @@ unsigned pick_N(struct table *t, unsigned kind, unsigned a, unsigned b, unsigned
       case 0: a = effect(b) + t->cells[1]; break;
       case 1: b = effect(c) + t->cells[2] * a; break;
       case 2: if (!a) return effect(c); c = effect(a + t->seed); break;
-      case 3: t->cells[a & 7] = effect(b + c); break;
+      case 3: t->cells[a & 7] = sort_N(t, a, b + c, 1); break;
       default: a = effect(a) + effect(t->seed + 1000 * N);
     }
   }

@@ -92,11 +92,7 @@ def _search(
         _save_policy(stage, plain, build, model)
         save_state()
         stage.progress.gain(1 - build.size / plain.build.size)
-        saved = collections.Counter({name: round(each) for name, each in search.saved.items()})
-        is_inlining = not start.build.policy.exceptions.has_choices
-        rest = plain.build.size - build.size - saved.total()
-        saved[kinds.INLINING if is_inlining else EARLIER_RUNS] += rest
-        return Tuned(plain, build, out_of_time, saved={k: n for k, n in saved.items() if n})
+        return Tuned(plain, build, out_of_time, saved=_saved_by_kind(plain, start, search))
 
     stage.progress.stage("Tuning")
     yield save(start.build, start.model)
@@ -106,6 +102,16 @@ def _search(
     for build in search.improvements(budget):
         yield save(build, stage.output.policy)
     save_state()
+
+
+def _saved_by_kind(plain: PlainBuild, start: Start, search: Search) -> dict[str, int]:
+    """They add up to the whole gain."""
+    saved = collections.Counter({name: round(each) for name, each in search.saved.items()})
+    is_inlining = not start.build.policy.exceptions.has_choices
+    saved[kinds.INLINING if is_inlining else EARLIER_RUNS] += plain.build.size - start.build.size
+    [(largest, _)] = saved.most_common(1)
+    saved[largest] += plain.build.size - search.build.size - saved.total()
+    return {name: size for name, size in saved.items() if size}
 
 
 def _users_model(
