@@ -17,17 +17,19 @@ import psutil
 import pytest
 
 import compiler_opt
+from compiler_opt.build.builder import Builder
 from compiler_opt.build.cluster import PATIENCE_SETTING, ClusterExecutor
 from compiler_opt.build.dask_versions import VersionCheck
 from compiler_opt.build.dask_worker import CLANG_VARIABLE
 from compiler_opt.build.runner import FOR_CREDIT, Job, Outcome
+from compiler_opt.clang import allocation_order
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.flag_edits import FlagEdits
 from compiler_opt.errors import UserError
 from compiler_opt.policy.model import Heuristic
 from compiler_opt.policy.policy import Rule
 from compiler_opt.process.cancellation import CancellationManager
-from compiler_opt.testing import commands, copies
+from compiler_opt.testing import builds, commands, copies, loops, projects
 from compiler_opt.testing.loopback import Loopback
 from compiler_opt.testing.policies import eager
 from compiler_opt.testing.processes import ended, eventually, mentioning
@@ -79,6 +81,22 @@ def jobs(corpus, policy=None):
 
 def compiled(pool, work):
     return [future.result(120) for future in pool.submit(work)]
+
+
+def test_choices_give_the_local_build(shared, manager, toolchain, builder, tmp_path):
+    corpus = load(projects.corpus(tmp_path, loops.sources()))
+    options = {"loops0.c.o": ("-enable-pre=0", allocation_order.OPTION)}
+
+    def objects(builder):
+        build = builds.baseline(builder, corpus)
+        policy = build.policy.with_exceptions(options=options, skips={"sort_0": ("licm",)})
+        build = builder.build(build, policy)
+        pending = builder.start(build, policy.with_exceptions(orders={"scan_0": (4,)}))
+        assert pending.in_back_end
+        return [each.object for one in (build, builder.finish(pending)) for each in one.compiles]
+
+    with ClusterExecutor(manager, toolchain, shared.address, 60) as remote, Builder(remote) as far:
+        assert objects(far) == objects(builder)
 
 
 def test_results_are_the_local_ones_and_nothing_travels_twice(

@@ -173,8 +173,9 @@ class CompilationRunner:
 
     def _generate_code(self, job: Job, listing: passes.Listing) -> Compiled:
         started, timeout = self.manager.clock(), min(job.timeout, self.manager.timeout)
-        command = [*self.toolchain.launcher, self.toolchain.clang, *job.module.arguments()]
-        choices = job.choices.for_command(job.module.arguments())
+        arguments = job.module.arguments()
+        command: list[str | Path] = [*self.toolchain.launcher, self.toolchain.clang, *arguments]
+        choices = job.choices.for_command(arguments)
         try:
             content = back_end.run(self.manager, command, job.optimized, choices, listing, timeout)
         except (ProcessFailed, FileNotFoundError) as failure:

@@ -143,39 +143,36 @@ class Channel:
     ) -> None:
         """Answers until clang exits, and keeps each observation and answer of the inliner's.
 
-        Each source of a command starts with a header of its own, and gets its own advisor.
+        Each module's inliner starts with a header of its own, and gets its own advisor. So does
+        its register allocator, which also names each function.
         """
         self._close_clang_ends()
-        for line in self._questions:
-            if line.startswith(_HEADER) and (specs := _specs(line)):
-                if allocate and [spec["name"] for spec in specs] == allocation_order.FEATURES:
-                    return self._serve_allocator(allocate, sum(map(tensor_bytes, specs)))
-                self.names = _feature_names(specs)
-                advise, size = make_advisor(self.names), 8 * len(specs)
-            elif line.startswith(_OBSERVATION):
-                observation = _read_tensors(self._questions, size)
-                if observation is None:
-                    return  # The exit status tells why.
-                answer = advise(observation)
-                try:
-                    os.write(self._answers, _ANSWERS[answer])
-                except BrokenPipeError:
-                    return
-                self.observations.append(observation)
-                self.answers.append(answer)
-
-    def _serve_allocator(self, allocate: AllocationFactory, size: int) -> None:
-        advise = allocate("")
+        size, is_allocator, reply = 0, False, self._recording(bool)
         for line in self._questions:
             if line.startswith(_OBSERVATION):
                 if (question := _read_tensors(self._questions, size)) is None:
-                    return
+                    return  # The exit status tells why.
                 try:
-                    os.write(self._answers, advise(question))
+                    os.write(self._answers, reply(question))
                 except BrokenPipeError:
                     return
-            elif line.startswith(_CONTEXT) and line.endswith(b"\n"):
-                advise = allocate(quick_json.loads(line)["context"])
+            elif line.startswith(_HEADER) and (specs := _specs(line)):
+                size = sum(map(tensor_bytes, specs))
+                is_allocator = [spec["name"] for spec in specs] == allocation_order.FEATURES
+                if not is_allocator:
+                    self.names = _feature_names(specs)
+                    reply = self._recording(make_advisor(self.names))
+            elif line.startswith(_CONTEXT) and line.endswith(b"\n") and is_allocator and allocate:
+                reply = allocate(quick_json.loads(line)["context"])
+
+    def _recording(self, advise: Advisor) -> Callable[[bytes], bytes]:
+        def reply(observation: bytes) -> bytes:
+            answer = advise(observation)
+            self.observations.append(observation)
+            self.answers.append(answer)
+            return _ANSWERS[answer]
+
+        return reply
 
     def stop_waiting(self) -> None:
         """For a signal handler: ends `serve` even if a stray process still holds clang's ends."""

@@ -66,7 +66,11 @@ def options(numbers: Sequence[int], listed: bool) -> list[str]:
 
 
 def split_listing(printed: bytes) -> tuple[Listing, bytes]:
-    """The listing in what a compile wrote to standard error, and all the rest."""
+    """The listing in what a compile wrote to standard error, and all the rest.
+
+    It is empty if the command ran clang twice, as -fembed-bitcode does. Each run counts from one,
+    so a number would skip a pass in both.
+    """
     listing: Listing = {}
     rest = []
     by_target: dict[str, dict[str, list[int]]] = {}
@@ -93,6 +97,8 @@ def split_listing(printed: bytes) -> tuple[Listing, bytes]:
                 runs.setdefault(earlier, []).append(its_number)
             if name in _SKIPPABLE:
                 runs.setdefault(name, []).append(int(number.partition("(")[2]))
+    if printed.count(b"running pass (1) ") > 1:
+        listing = {}
     return listing, "\n".join(rest).encode(errors="surrogateescape")
 
 

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from compiler_opt.clang import machine_code
+from compiler_opt.clang import allocation_order, machine_code
+from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.testing import commands, loops, projects
 from compiler_opt.testing.commands import QUICK
 
@@ -72,6 +74,25 @@ def test_after_an_edit_the_other_functions_keep_their_code(project, compiler):
         said = project.succeed(f"{compiler} -Oz {FLAGS} -c loops0.c -o out.o").stderr
         assert said.count("warning: edited") == 1 and "BISECT" not in said
         assert [function(project, name) for name in names] == before
+
+
+def test_a_command_that_runs_clang_twice_skips_no_pass(project):
+    project.compile("$L ./counted", "-fembed-bitcode", "loops0.c")
+    assert "-opt-bisect=1-2147483646 " in runs_that_skip(project)[-1] + " "
+
+
+@pytest.mark.parametrize("flags", ["-flto", "-flto -Wl,--lto-partitions=3", "-flto=thin"])
+def test_the_allocator_of_a_link_never_shares_the_channel(project, flags):
+    """With the last, the link has a module of each kind."""
+    merged = {"program/program.lto.o": "ld-temp.o"}
+    options = dict.fromkeys(merged, (allocation_order.OPTION,))
+    directory = PolicyDirectory(project.policy)
+    shutil.copytree(project.policy, inner := project.folder / "inner")
+    PolicyDirectory(inner).write_exceptions(Exceptions(model_modules=merged, options=options))
+    directory.write_for_lto(PolicyDirectory(inner), PolicyDirectory(inner))
+    project.succeed(f"clang -Oz -flto -c loops?.c; clang -Oz {flags.split()[0]} -c main.c")
+    link = f"clang -Oz -fuse-ld=lld {flags.replace('=thin', '')} *.o -o program; ./program"
+    assert project.succeed(f"$L {link}").stdout == project.succeed(link).stdout
 
 
 def test_an_error_is_shown_once_and_leaves_no_object(project):

@@ -74,7 +74,9 @@ class Linking(Step):
     def _use_pipeline(self, pipeline: str) -> None:
         """The merged module gets its choices only where it goes through ours."""
         self._pipeline = pipeline
-        self.choices = self._of_merged if pipeline else NO_CHOICES
+        self.choices = (
+            self._of_merged if pipeline and not self._options.has_partitions else NO_CHOICES
+        )
 
     def flags(self, channel_base: str, dump_folder: str) -> list[str]:
         flags = super().flags(channel_base, dump_folder)

@@ -67,6 +67,8 @@ class Options:
         self.thin = False
         # Whether the outputs stay the same if clang compiles the modules in place of lld.
         self.distributable = True
+        # Whether full LTO generates code on several threads, which would share the channel.
+        self.has_partitions = False
         # Options of LLVM's that clang may not know.
         self.passed_on: list[str] = []
         # The archives whose symbols the output does not export.
@@ -84,6 +86,7 @@ class Options:
                 if name in ("O1", "O2", "O3"):
                     self._level = int(name[1])
                 self.thin |= name == "thinlto"
+                self.has_partitions |= name == "partitions" and value != "1"
             if name in _REFUSED:
                 raise Unsupported(f"it has the option {option}")
             if name in _NAMING_OBJECTS or name.startswith(("T", "print-", "why-")):

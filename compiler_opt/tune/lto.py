@@ -199,7 +199,7 @@ class LtoTuner:
             start=whole.start and (whole.start.in_link() or whole.start),
             real_links=dict(zip(names, self._links.inspections, strict=True)),
             not_extracted={},
-            kinds=[k for k in whole.kinds if k == INLINING or not is_thin or self._distributes()],
+            kinds=[k for k in whole.kinds if k == INLINING or self._allows_choices(is_thin)],
             # An older lld cannot give the model some modules and the heuristic the others.
             may_train=whole.may_train and not (is_thin and toolchain.default_overwrites_feature),
         )
@@ -216,16 +216,17 @@ class LtoTuner:
         if refusal:
             self.notes.append(f"The last decisions inside the link were dropped: {refusal}.")
 
-    def _distributes(self) -> bool:
-        """Whether ThinLTO's modules get compiles of their own, and so can have choices."""
+    def _allows_choices(self, is_thin: bool) -> bool:
+        """Whether the real links generate each module's code in a process of its own."""
         specs = (spec for program in self._programs for spec in program.links if spec.uses_lto)
         try:
-            return self._builder.toolchain.major >= FIRST_LLD_TO_DISTRIBUTE and all(
-                Options([each for each in spec.arguments if isinstance(each, str)]).distributable
-                for spec in specs
-            )
+            links = [Options([w for w in spec.arguments if isinstance(w, str)]) for spec in specs]
         except Unsupported:
             return False
+        if not is_thin:
+            return not any(each.has_partitions for each in links)
+        is_new = self._builder.toolchain.major >= FIRST_LLD_TO_DISTRIBUTE
+        return is_new and all(each.distributable for each in links)
 
     def _scope_in_link(self, corpus: Corpus) -> Scope:
         """The link knows sources only as their commands spelled them, and the merged module not
