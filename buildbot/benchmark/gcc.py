@@ -17,7 +17,7 @@ def gcc(
     bench: Workbench, names: Sequence[str], cross: Sequence[str], lto_builds: Sequence[str]
 ) -> Iterator[str]:
     """`names` are measured by the standard link. The others are real images, linked by GNU ld."""
-    builds = {name: (PROJECTS[name], "", "") for name in names}
+    builds = {name: (dataclasses.replace(PROJECTS[name], link_flags=""), "", "") for name in names}
     for name in (each for each in cross if each.startswith("cortex-m")):
         project = targets.TARGETS[name].project
         flags = project.compile_flags.replace("--target=thumbv7em-none-eabi", "-mthumb")

@@ -19,7 +19,7 @@ from compiler_opt.report.build_lines import cmake_options
 
 # The builds whose time is compared are repeated this often, in turn.
 _TIMED = {"leveldb": 5, "lua": 3}
-_RUNS = 5
+_RUNS = 21
 # A new helper and its use, a new check, a new member function, and a log line in a large function.
 _NINJA_EDITS = (
     (

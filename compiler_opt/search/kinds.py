@@ -28,7 +28,7 @@ _RECOVERY = _LOWEST_RATE / 40
 
 
 def proposers(builder: Builder, plain: Build, kinds: Collection[str] = KINDS) -> list[Proposer]:
-    """One for each of `kinds` that this clang and this build allow, in the order of `KINDS`."""
+    """One for each of `kinds` that this clang and this build allow, in the order to join."""
     found: list[Proposer] = [InliningProposer(thorough=True)]
     if set(kinds) - {INLINING} and (index := FunctionIndex(plain)).keys:
         known = toolchain.llvm_options(builder.manager, builder.toolchain.clang)
@@ -39,6 +39,9 @@ def proposers(builder: Builder, plain: Build, kinds: Collection[str] = KINDS) ->
             found += [SkipProposer(index), BackEndSkipProposer(index, target)]
         if index.folds(plain) and size_options.name_of(allocation_order.OPTION) in known:
             found.append(OrderProposer(index))
+        if any(len(modules) > 1 for modules in index.module_groups(plain)):
+            # Where much code folds, these two pay little, and each trial costs a whole build.
+            found.sort(key=lambda each: isinstance(each, OptionProposer | SkipProposer))
     return [each for each in found if each.name in kinds]
 
 
