@@ -24,7 +24,7 @@ from compiler_opt.shrink import check_replaceable
 from compiler_opt.tune.output import TuningOutput
 
 # What shrink gains depends on how many builds it has time for. So the demo gives it the time of
-# this many, and a slower machine gets the same gain later.
+# this many, and a slower machine gets more time.
 _BUILDS = 30
 _FEWEST_SECONDS, _MOST_SECONDS = 150, 900
 _BUILD_FILE = """\
