@@ -68,8 +68,8 @@ def options(numbers: Sequence[int], listed: bool) -> list[str]:
 def split_listing(printed: bytes) -> tuple[Listing, bytes]:
     """The listing in what a compile wrote to standard error, and all the rest.
 
-    It is empty if the command ran clang twice, as -fembed-bitcode does. Each run counts from one,
-    so a number would skip a pass in both.
+    It is empty if the command ran LLVM twice with these options. Each run counts from one, so a
+    number would skip a pass in both.
     """
     listing: Listing = {}
     rest = []

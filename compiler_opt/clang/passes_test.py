@@ -49,6 +49,11 @@ def test_the_numbers_skip_just_those_passes_in_just_those_functions(toolchain):
     assert [number for number, name, _ in skipped if name == "instcombine"] == combines[1:2]
 
 
+def test_two_runs_of_llvm_in_one_command_give_no_numbers(toolchain):
+    listing, rest = passes.split_listing(2 * listed(toolchain))
+    assert not listing and b"BISECT" not in rest
+
+
 def test_a_loop_pass_of_the_back_end_belongs_to_its_function(toolchain):
     listing = passes.split_listing(listed(toolchain))[0]
     assert len(listing["sort_0"]["Loop Strength Reduction"]) == 2

@@ -76,11 +76,6 @@ def test_after_an_edit_the_other_functions_keep_their_code(project, compiler):
         assert [function(project, name) for name in names] == before
 
 
-def test_a_command_that_runs_clang_twice_skips_no_pass(project):
-    project.compile("$L ./counted", "-fembed-bitcode", "loops0.c")
-    assert "-opt-bisect=1-2147483646 " in runs_that_skip(project)[-1] + " "
-
-
 @pytest.mark.parametrize("flags", ["-flto", "-flto -Wl,--lto-partitions=3", "-flto=thin"])
 def test_the_allocator_of_a_link_never_shares_the_channel(project, flags):
     """With the last, the link has a module of each kind."""
