@@ -13,6 +13,8 @@ from compiler_opt.testing import commands, loops, projects
 from compiler_opt.testing.commands import QUICK
 
 FLAGS = " ".join(projects.FLAGS[1:])
+# With more workers, the trials per step follow the measured compile times.
+REPEATABLE = {"gin_bindings": QUICK, "num_workers": 1}
 NEW_FUNCTION = "int added(int *p) { int s = 0; while (*p) s += effect(*p++); return s; }\n"
 
 
@@ -20,7 +22,7 @@ NEW_FUNCTION = "int added(int *p) { int s = 0; while (*p) s += effect(*p++); ret
 def shrunk(tmp_path_factory):
     folder = tmp_path_factory.mktemp("choices")
     build = projects.write_build(folder / "build", loops.sources())
-    flags = {"input": build, "output_dir": folder / "small", "gin_bindings": QUICK}
+    flags = {"input": build, "output_dir": folder / "small", **REPEATABLE}
     said = commands.succeed("compiler-opt shrink", kinds="options,passes,registers", **flags).stdout
     assert all(f" by {kind}" in said for kind in ("options", "passes", "registers"))
     assert "by inlining" not in said
@@ -141,7 +143,7 @@ def test_an_lto_link_gets_its_choices(project, toolchain, lto):
     projects.write_build(project.folder, sources, ["-Oz", lto])
     link = f"{toolchain.clang} -Oz {lto} -fuse-ld=lld {'.o '.join(sources)}.o -o program"
     output = project.folder / "small"
-    flags = {"input": project.folder, "link_command": link, "gin_bindings": QUICK}
+    flags = {"input": project.folder, "link_command": link, **REPEATABLE}
     said = commands.succeed("compiler-opt shrink", output_dir=output, kinds="passes", **flags)
     assert " by passes" in said.stdout
 
