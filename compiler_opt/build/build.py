@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -173,3 +173,13 @@ class CallGraph:
             return graph
 
         return cls(edges(inlined), edges(~inlined))
+
+    def holders(self, functions: Iterable[int], *others: "CallGraph") -> set[int]:
+        """Those functions, and all that they were inlined into, here or in `others`."""
+        found, pending = set(), list(functions)
+        while pending:
+            if (function := pending.pop()) not in found:
+                found.add(function)
+                for graph in (self, *others):
+                    pending += graph.inlined_into.get(function, ())
+        return found

@@ -170,7 +170,9 @@ class Builder:
             job,
             choices=choices.replace(numbers=old.choices.numbers or job.choices.numbers),
             listing=old.listing or self._listings.get(old.module.name, b""),
-            trusts_numbers=inlines_alike and choices.has_same_passes(old.choices),
+            trusts_numbers=inlines_alike
+            and choices.skips == old.choices.skips
+            and choices.has_same_middle_end(old.choices),
         )
 
     def _note_listing(self, future: Future[Compiled]) -> None:

@@ -1,6 +1,7 @@
 """Holds the builds of a search to what the plain build does: see `link.checks`."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from compiler_opt.build.build import Build
@@ -8,15 +9,14 @@ from compiler_opt.build.linker import Linker, objects_of
 from compiler_opt.clang import targets
 from compiler_opt.corpus.corpus import Program
 from compiler_opt.errors import UserError
-from compiler_opt.link import checks
+from compiler_opt.link import checks, system_libraries
 from compiler_opt.link.checks import Inspection, Violation
 
 _COMMAND_SAMPLES = 20
 
 
-def is_bare_metal(program: Program) -> bool:
-    """Boot loaders and kernels often have a Linux triple, and say -ffreestanding instead."""
-    verdicts = []
+def _sampled_targets(program: Program) -> Iterator[tuple[str, bool]]:
+    """The triples of some of its commands, and whether each is freestanding."""
     for module in program.modules[:: 1 + len(program.modules) // _COMMAND_SAMPLES]:
         try:
             arguments = module.arguments()
@@ -25,7 +25,13 @@ def is_bare_metal(program: Program) -> bool:
         triples = [each.partition("=")[2] for each in arguments if each.startswith("--target=")]
         if "-triple" in arguments:
             triples.append(arguments[arguments.index("-triple") + 1])
-        verdicts.append("-ffreestanding" in arguments or any(map(targets.is_bare_metal, triples)))
+        yield triples[-1] if triples else "", "-ffreestanding" in arguments
+
+
+def is_bare_metal(program: Program) -> bool:
+    """Boot loaders and kernels often have a Linux triple, and say -ffreestanding instead."""
+    sampled = _sampled_targets(program)
+    verdicts = [freestanding or targets.is_bare_metal(triple) for triple, freestanding in sampled]
     return any(verdicts) and 2 * sum(verdicts) >= len(verdicts)
 
 
@@ -37,7 +43,7 @@ def inspect(
     with_stack: bool = False,
     bare_metal: bool | None = None,
 ) -> Inspection:
-    return checks.inspect(
+    found = checks.inspect(
         linker.manager,
         linker.toolchain,
         images,
@@ -46,6 +52,11 @@ def inspect(
         bare_metal=is_bare_metal(program) if bare_metal is None else bare_metal,
         with_stack=with_stack,
     )
+    if found.bare_metal or not program.uses_standard_link:
+        return found
+    triple, _ = next(_sampled_targets(program), ("", False))
+    libraries = system_libraries.symbols(linker.manager, linker.toolchain.clang, triple)
+    return dataclasses.replace(found, libraries=libraries)
 
 
 class Guard:

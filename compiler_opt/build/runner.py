@@ -219,7 +219,7 @@ class CompilationRunner:
                     output: list[str | Path] = ["-o", folder / "module.o"]
                     decisions = self._run(job, [*command, *more, *output], folder, log)
                 finally:
-                    dumped = ir_dump.take(str(folder / "dump"))
+                    dumped = ir_dump.take(str(folder / "dump"), choices.at_os)
                 content = (folder / "module.o").read_bytes()
         except (ProcessFailed, FileNotFoundError) as failure:
             is_heuristic = job.rule and isinstance(job.rule.model, Heuristic) and not job.rule.sites

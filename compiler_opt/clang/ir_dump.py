@@ -7,6 +7,7 @@ The launcher imports this on every compile, so it stays clear of slow imports, `
 """
 
 import os
+from _collections_abc import Container
 
 # The merged module of a full-LTO link.
 MERGED = "ld-temp.o"
@@ -27,8 +28,11 @@ def options(folder: str) -> list[str]:
     return [f"-print-before={_PASS}", f"-ir-dump-directory={folder}"]
 
 
-def take(folder: str) -> "list[ModuleInfo]":
-    """The modules that were dumped since the last call, whose files it removes."""
+def take(folder: str, other_level: Container[str] = ()) -> "list[ModuleInfo]":
+    """The modules that were dumped since the last call, whose files it removes.
+
+    The functions in `other_level` have their level from the policy, so they do not tell the user's.
+    """
     try:
         names = os.listdir(folder)
     except FileNotFoundError:
@@ -38,7 +42,7 @@ def take(folder: str) -> "list[ModuleInfo]":
     for _, module, name in sorted((int(n.split("-")[0]), n.split("-")[1], n) for n in names):
         if module not in found:
             with open(f"{folder}/{name}", "rb") as file:
-                found[module] = ModuleInfo(file.read())
+                found[module] = ModuleInfo(file.read(), other_level)
         os.unlink(f"{folder}/{name}")
     return list(found.values())
 
@@ -56,7 +60,7 @@ class ModuleInfo:
     has_type_tests: see `TYPE_TESTS`.
     """
 
-    def __init__(self, text: bytes) -> None:
+    def __init__(self, text: bytes, other_level: Container[str] = ()) -> None:
         self.name = os.fsdecode(_between(text, b"; ModuleID = '", b"'\n"))
         self.source = _unescaped(_between(text, b'\nsource_filename = "', b'"\n'))
         self.target = _between(text, b'\ntarget triple = "', b'"').decode()
@@ -75,7 +79,8 @@ class ModuleInfo:
             self.functions.append(_unescaped(name))
             if b' section "' in rest and not name.startswith(_STATIC_INITIALIZERS):
                 self.placed.append(self.functions[-1])
-            if not line.startswith(b"available_externally "):
+            is_own = not line.startswith(b"available_externally ")
+            if is_own and self.functions[-1] not in other_level:
                 group = b"#" + rest.rpartition(b" #")[2].partition(b" ")[0]
                 levels.add(_level(name, groups.get(group, b"")))
         self.level = next((each for each in (FOR_SPEED, "-Os", "-Oz") if each in levels), "")

@@ -31,6 +31,7 @@ IN_BACK_END = (
     *("machinelicm", "x86-execution-domain-fix", "mergeicmps", "opt-phis", "machine-latecleanup"),
     *("if-converter", "arm-prera-ldst-opt"),
 )
+SKIPS = (*IN_MIDDLE_END, *IN_BACK_END)
 OPTION = "-opt-bisect"
 # The start of the names of passes that only some targets have, and of those targets' triples.
 _OWN_PASSES = {"x86-": ("x86", "i386", "i486", "i586", "i686"), "arm-": ("arm", "thumb")}
@@ -40,7 +41,7 @@ Listing = dict[str, dict[str, list[int]]]
 # By function: passes from those lists.
 Skips = Mapping[str, Sequence[str]]
 
-_SKIPPABLE = frozenset(each.partition("#")[0] for each in (*IN_MIDDLE_END, *IN_BACK_END))
+_SKIPPABLE = frozenset(each.partition("#")[0] for each in SKIPS)
 _PREFIX = "BISECT: "
 # The back end names a pass's target in its own way. A listing has its first number as this entry.
 _BACK_END_TARGETS, _FIRST_IN_BACK_END = ("function (", "module ("), "\0"

@@ -1,4 +1,4 @@
-"""Skipped passes, options and allocation orders, as a build gets them through the launcher."""
+"""The choices beyond inlining, as a build gets them through the launcher."""
 
 import json
 import shutil
@@ -23,8 +23,9 @@ def shrunk(tmp_path_factory):
     folder = tmp_path_factory.mktemp("choices")
     build = projects.write_build(folder / "build", loops.sources())
     flags = {"input": build, "output_dir": folder / "small", **REPEATABLE}
-    said = commands.succeed("compiler-opt shrink", kinds="options,passes,registers", **flags).stdout
-    assert all(f" by {kind}" in said for kind in ("options", "passes", "registers"))
+    kinds = ("levels", "options", "passes", "registers")
+    said = commands.succeed("compiler-opt shrink", kinds=",".join(kinds), **flags).stdout
+    assert all(f" by {kind}" in said for kind in kinds)
     assert "by inlining" not in said
     return folder / "small"
 
@@ -66,7 +67,7 @@ def test_debug_information_needs_no_second_run(project, shrunk):
 
 @pytest.mark.parametrize("compiler", ["$L clang", "$L ccache clang"])
 def test_after_an_edit_the_other_functions_keep_their_code(project, compiler):
-    names = [f"{kind}_{n}" for kind in ("scan", "sort", "pick") for n in (0, 2, 4)]
+    names = [f"{kind}_{n}" for kind in ("scan", "sort", "pick", "calls") for n in (0, 2, 4)]
     project.compile(compiler, FLAGS, "loops0.c")
     before = [function(project, name) for name in names]
     source = project.folder / "loops0.c"
@@ -137,15 +138,20 @@ def test_a_rerun_with_fewer_kinds_takes_the_others_out(shrunk, tmp_path):
     assert "--kinds takes" in commands.fail("compiler-opt tune", kinds="outlining", **flags)
 
 
-@pytest.mark.parametrize("lto", ["-flto", "-flto=thin"])
-def test_an_lto_link_gets_its_choices(project, toolchain, lto):
+@pytest.mark.parametrize(
+    ("lto", "kinds"), [("-flto", ["levels", "passes"]), ("-flto=thin", ["passes"])]
+)
+def test_an_lto_link_gets_its_choices(project, toolchain, lto, kinds):
     sources = loops.sources()
     projects.write_build(project.folder, sources, ["-Oz", lto])
-    link = f"{toolchain.clang} -Oz {lto} -fuse-ld=lld {'.o '.join(sources)}.o -o program"
+    objects = " ".join(f"{name}.o" for name in sources)
+    link = f"{toolchain.clang} -Oz {lto} -fuse-ld=lld -rdynamic {objects}"
+    link += " -o program"
     output = project.folder / "small"
     flags = {"input": project.folder, "link_command": link, **REPEATABLE}
-    said = commands.succeed("compiler-opt shrink", output_dir=output, kinds="passes", **flags)
-    assert " by passes" in said.stdout
+    flags |= {"output_dir": output, "kinds": ",".join(kinds)}
+    said = commands.succeed("compiler-opt shrink", **flags).stdout
+    assert all(f" by {kind}" in said for kind in kinds)
 
     def build(launcher):
         steps = [f"clang -Oz {lto} -c {name} -o {name}.o" for name in sources]

@@ -127,7 +127,7 @@ class Linking(Step):
     def after_success(self, dump_folder: str) -> None:
         if os.path.exists(dump_folder + TEMPORARY_FILES):
             self._may_try_pipeline = False  # The distributor ran, so there are ThinLTO modules.
-        self._note_undecided(ir_dump.take(dump_folder))
+        self._note_undecided(ir_dump.take(dump_folder, self.choices.at_os))
         messages.pass_on(dump_folder + WARNINGS)
 
     def clean_up(self, dump_folder: str) -> None:

@@ -54,7 +54,7 @@ def converse(words: list[str], command: DriverCommand, steps: list[Step]) -> tup
             # The step whose folder has a dump is the one that asks. A module with no new dump is
             # going through a second pipeline, as in a fat LTO object.
             for step, dump_folder in dump_folders.items():
-                if dumped := ir_dump.take(dump_folder):
+                if dumped := ir_dump.take(dump_folder, step.choices.at_os):
                     latest[:] = [(step, dumped)]
             if not latest:
                 raise _NoDump

@@ -52,6 +52,8 @@ class Inspection:
     images: tuple[Image, ...]
     # The demangled form of the symbols that a violation or the report is likely to name.
     demangled: dict[bytes, str]
+    # The symbols of each system library that the link left out, and that a real one may have.
+    libraries: Sequence[frozenset[bytes]] = ()
 
     @property
     def unchecked(self) -> tuple[str, ...]:
@@ -106,7 +108,7 @@ def violations(
             f"{title(Name(symbol))} is now needed, and nothing defines it",
             _ids([symbol]) | changed.symbols.users[symbol],
         )
-        for symbol in changed.symbols.added_since(plain.symbols)
+        for symbol in changed.symbols.added_since(plain.symbols, changed.libraries)
     ]
     for before, after in zip(plain.images, changed.images, strict=True):
         here: list[Violation] = []

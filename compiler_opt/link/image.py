@@ -32,8 +32,13 @@ def symbol_id(symbol: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(symbol, digest_size=8).digest(), "little", signed=True)
 
 
-def read_layout(manager: CancellationManager, toolchain: Toolchain, image: Path) -> Layout:
-    """Each function's code, unwind entry, exception table and share of outlined code.
+def read_layout(
+    manager: CancellationManager,
+    toolchain: Toolchain,
+    image: Path,
+    tables: Mapping[bytes, int] | None = None,
+) -> Layout:
+    """Each function's code, unwind entry, exception table, share of outlined code, and `tables`.
 
     Static functions of the same name count as one. The layout is empty if the image gives no sizes
     per function, as with Mach-O, COFF or an image without symbols.
@@ -47,6 +52,11 @@ def read_layout(manager: CancellationManager, toolchain: Toolchain, image: Path)
         if int(size, 16)
     ]
     extra = _bytes_beyond_code(image, symbols) if kind is Format.ELF else {}
+    if tables:
+        for address, size in {
+            at: tables[name] for name, at, _ in symbols if name in tables
+        }.items():
+            extra[address] = extra.get(address, 0) + size
     layout: Layout = {}
     for symbol, address, size in symbols:
         if symbol.startswith(outlined.PREFIX):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.link import image, sizes, standard_link
+from compiler_opt.link.elf import switch_tables
 from compiler_opt.link.link_directory import LinkDirectory
 from compiler_opt.link.spec import STANDARD_LINK, LinkSpec
 from compiler_opt.process.cancellation import CancellationManager
@@ -46,7 +47,8 @@ def link(
     """Links as `images` does, and gives the images' total size and their merged layout."""
     with images(manager, toolchain, objects, specs) as paths:
         total = sum(size.total for size in sizes.measure(manager, toolchain, paths))
-        layouts = [image.read_layout(manager, toolchain, path) for path in paths]
+        tables = switch_tables.sizes(objects.values())
+        layouts = [image.read_layout(manager, toolchain, path, tables) for path in paths]
         if not any(layouts):
             return Linked(total, image.module_layout(manager, toolchain, objects))
         return Linked(total, image.merge(layouts))

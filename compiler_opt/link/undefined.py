@@ -37,13 +37,18 @@ class Undefined:
     # The symbols that no object defines, but that the link found in a library or a script.
     resolved: frozenset[bytes]
 
-    def added_since(self, plain: "Undefined") -> list[bytes]:
+    def added_since(
+        self, plain: "Undefined", libraries: Sequence[frozenset[bytes]] = ()
+    ) -> list[bytes]:
+        """Of the `libraries` that the link lacked, those count that `plain` already needs."""
+        linked = [each for each in libraries if not each.isdisjoint(plain.needs)]
         # A library's symbol leaves the image when only discarded code refers to it.
         return sorted(
             symbol
             for symbol, need in self.needs.items()
             if need > plain.needs.get(symbol, 0)
             and (need is Need.IN_IMAGE or symbol not in plain.resolved)
+            and not any(symbol in each for each in linked)
         )
 
 

@@ -2,20 +2,20 @@
 
 from _collections_abc import Callable, Mapping, Sequence
 
-from compiler_opt.clang import allocation_order, channel, passes
+from compiler_opt.clang import allocation_order, channel, function_level, passes
 from compiler_opt.clang.size_options import name_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# A compile whose pass numbers are still wrong after this many runs goes without its skips.
+# How often a module is compiled in search of the numbers of the passes to skip.
 MAX_RUNS = 6
 
 
 class Choices:
     """Attributes:
-    options: LLVM options for the whole module.
+    options: LLVM options for the module. Some give one function another level.
     skips: the passes that each function goes without.
     orders: each function's allocation order, if `options` turn that channel on.
     numbers: a guess at the numbers of the skipped runs. See `clang.passes`.
@@ -46,17 +46,19 @@ class Choices:
     def sets_order(self) -> bool:
         return allocation_order.OPTION in self.options
 
-    def has_same_passes(self, other: "Choices") -> bool:
-        """Whether the two differ at most in their allocation orders."""
-        differing = set(self.options).symmetric_difference(other.options)
-        return differing <= {allocation_order.OPTION} and self.skips == other.skips
+    @property
+    def at_os(self) -> set[str]:
+        """The functions that are compiled as at -Os."""
+        return function_level.symbols_in(self.options)
 
     def has_same_middle_end(self, other: "Choices") -> bool:
-        return self._without_back_end().has_same_passes(other._without_back_end())
+        differing = set(self.options).symmetric_difference(other.options)
+        return differing <= {allocation_order.OPTION} and self._early() == other._early()
 
-    def _without_back_end(self) -> "Choices":
-        early = {f: set(each).difference(passes.IN_BACK_END) for f, each in self.skips.items()}
-        return self.replace(skips={function: each for function, each in early.items() if each})
+    def _early(self) -> set[tuple[str, str]]:
+        """Each function and pass of the middle end that it skips."""
+        pairs = ((function, skip) for function, each in self.skips.items() for skip in each)
+        return {pair for pair in pairs if pair[1] not in passes.IN_BACK_END}
 
     def has_same_code(self, other: "Choices") -> bool:
         return (self.options, self.skips, self.orders) == (other.options, other.skips, other.orders)

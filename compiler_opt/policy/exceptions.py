@@ -3,7 +3,7 @@
 import sys
 from _collections_abc import Mapping, Sequence
 
-from compiler_opt.clang import allocation_order, passes, size_options
+from compiler_opt.clang import allocation_order, function_level, passes, size_options
 from compiler_opt.policy import files, module_match
 
 TYPE_CHECKING = False
@@ -145,12 +145,13 @@ def _read_choices(stored: "dict[str, Any]") -> "dict[str, Any]":
         return {key: known[text] for key, text in texts.items()}
 
     def option(text: str) -> str:
-        if text not in (*size_options.OPTIONS, allocation_order.OPTION):
+        is_listed = text == allocation_order.OPTION or text in size_options.OPTIONS
+        if not is_listed and not function_level.symbol_in(text):
             raise ValueError(f"{text} is not an option that a policy may set")
         return text
 
     def skip(text: str) -> str:
-        if text not in (*passes.IN_MIDDLE_END, *passes.IN_BACK_END):
+        if text not in passes.SKIPS:
             raise ValueError(f"{text} is not a pass that a policy may skip")
         return text
 

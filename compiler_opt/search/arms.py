@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from compiler_opt.search.change import Change, Proposer
+from compiler_opt.clang.size_options import name_of
+from compiler_opt.search.change import MOST_SAVED, Change, Proposer
 
 # An arm starts out as if it had been tried on this many bytes. The first is expected to save this
 # part of them, and each later one less.
 _PRIOR_BYTES, _PRIOR_RATE, _PRIOR_HALVING = 20_000, 0.003, 8
 # What the log of a rate loses per earlier try in the same place, and its noise.
 _PER_TRY, _NOISE = 6, 0.4
-# One change counts for at most this many bytes towards its arm.
-_MAX_SAVED = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,8 +27,15 @@ class ArmChange(Change):
     size: int
 
 
+def set_entry(table: dict[str, Sequence[str]], name: str, entry: str, is_added: bool) -> None:
+    """Adds `entry` to the sorted list of `name`, or takes it out. An option loses its old value."""
+    others = [each for each in table.pop(name, ()) if name_of(each) != name_of(entry)]
+    if entries := others + [entry] * is_added:
+        table[name] = tuple(sorted(entries))
+
+
 class ArmProposer(Proposer):
-    """What all kinds but inlining share."""
+    """What the kinds share that pick from a fixed list."""
 
     def __init__(self, arms: Sequence[str], repeatable: int = 0) -> None:
         """`arms` are named best first. The last `repeatable` ones are new each time."""
@@ -53,7 +59,7 @@ class ArmProposer(Proposer):
         return chosen
 
     def record(self, change: Any, saved: float) -> None:
-        self._yields[:, change.arm] += min(max(saved, 0), _MAX_SAVED), change.size
+        self._yields[:, change.arm] += min(max(saved, 0), MOST_SAVED), change.size
 
     def age(self, factor: float) -> None:
         """Rates stay true of the places that have yet to get an arm."""

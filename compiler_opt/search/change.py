@@ -12,6 +12,9 @@ from compiler_opt.build.build import Build
 from compiler_opt.policy.policy import Policy
 from compiler_opt.search.credit import Reach
 
+# One change counts for at most this many bytes in what a proposer learns from it.
+MOST_SAVED = 200
+
 
 @dataclasses.dataclass(frozen=True)
 class Change(abc.ABC):
@@ -23,6 +26,8 @@ class Change(abc.ABC):
 
     # Whether it replaces any other change of its kind to the same functions.
     is_exclusive: ClassVar[bool] = False
+    # Whether the copies of `functions` that were inlined elsewhere stay as they are.
+    only_themselves: ClassVar[bool] = False
 
     # The functions whose code it may alter. Two changes that share none can be credited apart.
     functions: frozenset[int]
@@ -37,6 +42,8 @@ class Change(abc.ABC):
     @classmethod
     def trace(cls, changes: Sequence[Any], base: Build, build: Build) -> list[Reach]:
         """What each change did reach in `build`. A kind may know better than `functions`."""
+        if cls.only_themselves:
+            return [Reach((), (), change.functions) for change in changes]
         return [Reach(change.functions, change.may_remove) for change in changes]
 
     def includes(self, other: "Change") -> bool:

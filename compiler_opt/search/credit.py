@@ -90,13 +90,7 @@ def _touched(reaches: Mapping[Cause, Reach], graphs: Sequence[CallGraph]) -> dic
         for callee in reach.callees:
             before, after = (set(graph.inlined_into.get(callee, ())) for graph in graphs)
             pending += before ^ after
-        while pending:
-            function = pending.pop()
-            if cause not in touched[function]:
-                touched[function].add(cause)
-                for graph in graphs:
-                    pending += graph.inlined_into.get(function, ())
-        for function in reach.only_themselves:
+        for function in graphs[0].holders(pending, *graphs[1:]).union(reach.only_themselves):
             touched[function].add(cause)
     return dict(touched)
 

@@ -30,7 +30,8 @@ class Fold:
 
 class FunctionIndex:
     """Attributes:
-    keys: each function's name in a policy, by symbol id.
+    symbols: each function's, by symbol id.
+    keys: its name in a policy.
     modules: the names of the modules that have a body for it, in link order.
     """
 
@@ -40,6 +41,7 @@ class FunctionIndex:
             for symbol in compiled.functions:
                 by_symbol[symbol].append(compiled.module.name)
         ids = {symbol_id(os.fsencode(symbol)): symbol for symbol in by_symbol}
+        self.symbols = ids
         self.keys = {function: function_key(symbol) for function, symbol in ids.items()}
         self.modules = {function: by_symbol[symbol] for function, symbol in ids.items()}
 
@@ -89,16 +91,6 @@ class FunctionIndex:
 
     def keys_of(self, functions: Iterable[int]) -> tuple[str, ...]:
         return tuple(sorted({self.keys[each] for each in functions if each in self.keys}))
-
-
-def holders(build: Build, functions: Iterable[int]) -> set[int]:
-    """Those functions, and all that they were inlined into."""
-    found, pending = set(), list(functions)
-    while pending:
-        if (function := pending.pop()) not in found:
-            found.add(function)
-            pending += build.graph.inlined_into.get(function, ())
-    return found
 
 
 def private_callees(build: Build) -> Iterator[tuple[int, int]]:

@@ -17,14 +17,12 @@ from compiler_opt.build.build import Build
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.policy import Policy
 from compiler_opt.search import credit
-from compiler_opt.search.change import Change, Proposer
+from compiler_opt.search.change import MOST_SAVED, Change, Proposer
 from compiler_opt.search.credit import Credit, Reach
 from compiler_opt.search.inlining_candidates import SORTS, Candidates
 
 # A sort of change starts out as if it had been tried on this many functions, and saved its prior.
 _PRIOR_FUNCTIONS = 10
-# One change counts for at most this many bytes towards its sort.
-_MAX_SAVED = 200
 # What a candidate's score, the log of its expected saving, loses per try and per unit of margin.
 _PER_TRY, _PER_MARGIN = 3, 0.15
 _MAX_CANDIDATES = 30_000
@@ -164,7 +162,7 @@ class InliningProposer(Proposer):
             self._tries[change.identity] = self._tries.get(change.identity, 0) + 1
 
     def record(self, change: InliningChange, saved: float) -> None:
-        self._yields[0, change.sort] += min(max(saved, 0), _MAX_SAVED)
+        self._yields[0, change.sort] += min(max(saved, 0), MOST_SAVED)
         self._yields[1, change.sort] += len(change.functions)
 
     def age(self, factor: float) -> None:

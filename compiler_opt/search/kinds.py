@@ -5,17 +5,19 @@ from collections.abc import Collection, Sequence
 
 from compiler_opt.build.build import Build
 from compiler_opt.build.builder import Builder
-from compiler_opt.clang import allocation_order, passes, size_options, toolchain
+from compiler_opt.clang import allocation_order, function_level, passes, size_options, toolchain
 from compiler_opt.search.change import Proposer
 from compiler_opt.search.functions import FunctionIndex
 from compiler_opt.search.inlining import InliningProposer
+from compiler_opt.search.levels import LevelProposer
 from compiler_opt.search.options import OptionProposer
 from compiler_opt.search.passes import BackEndSkipProposer, SkipProposer
 from compiler_opt.search.registers import OrderProposer
 
 # A change undoes much of what the kinds after it have found in its functions.
-KINDS = (InliningProposer.name, OptionProposer.name, SkipProposer.name, OrderProposer.name)
-INLINING, OPTIONS, PASSES, REGISTERS = KINDS
+_PROPOSERS = (InliningProposer, LevelProposer, OptionProposer, SkipProposer, OrderProposer)
+KINDS = tuple(each.name for each in _PROPOSERS)
+INLINING, LEVELS, OPTIONS, PASSES, REGISTERS = KINDS
 
 # As parts of the program's size: what a kind is expected to save in all, and at first per build.
 _EXPECTED_GAIN, _FIRST_RATE = 0.015, 0.0015
@@ -34,15 +36,26 @@ def proposers(builder: Builder, plain: Build, kinds: Collection[str] = KINDS) ->
         known = toolchain.llvm_options(builder.manager, builder.toolchain.clang)
         options = [each for each in size_options.OPTIONS if size_options.name_of(each) in known]
         found.append(OptionProposer(index, options))
-        if index.folds(plain) and passes.OPTION in known:
+        folds = index.folds(plain)
+        if folds and function_level.OPTION in known:
+            # One trial finds most of what it can save, so it goes first.
+            found.insert(0, LevelProposer(index, plain))
+        if folds and passes.OPTION in known:
             target = next((each.target for each in plain.compiles if each.target), "")
             found += [SkipProposer(index), BackEndSkipProposer(index, target)]
-        if index.folds(plain) and size_options.name_of(allocation_order.OPTION) in known:
+        if folds and size_options.name_of(allocation_order.OPTION) in known:
             found.append(OrderProposer(index))
         if any(len(modules) > 1 for modules in index.module_groups(plain)):
             # Where much code folds, these two pay little, and each trial costs a whole build.
             found.sort(key=lambda each: isinstance(each, OptionProposer | SkipProposer))
     return [each for each in found if each.name in kinds]
+
+
+def of_option(option: str) -> str:
+    """The kind that stores this among a module's options."""
+    if option == allocation_order.OPTION:
+        return REGISTERS
+    return LEVELS if function_level.symbol_in(option) else OPTIONS
 
 
 class Turns:

@@ -18,7 +18,7 @@ def plain(builder, tmp_path_factory):
     return builds.baseline(builder, load(folder))
 
 
-@pytest.mark.parametrize("kind", ["options", "passes", "registers"])
+@pytest.mark.parametrize("kind", ["levels", "options", "passes", "registers"])
 def test_each_kind_gains_by_itself_and_its_build_is_what_clang_makes_anew(builder, plain, kind):
     guard, proposers = (
         Guard(builder.linker, plain, 0.05, {}),

@@ -7,17 +7,17 @@ from typing import ClassVar
 import numpy as np
 
 from compiler_opt.build.build import Build
-from compiler_opt.clang.size_options import name_of
 from compiler_opt.link.image import module_id
 from compiler_opt.policy.policy import Policy
-from compiler_opt.search.arms import ArmChange, ArmProposer
+from compiler_opt.search.arms import ArmChange, ArmProposer, set_entry
 from compiler_opt.search.change import Change, all_functions
-from compiler_opt.search.credit import Reach
 from compiler_opt.search.functions import FunctionIndex
 
 
 @dataclasses.dataclass(frozen=True)
 class OptionChange(ArmChange):
+    only_themselves: ClassVar[bool] = True
+
     modules: tuple[str, ...]
     option: str
     # If not, it is taken away.
@@ -28,15 +28,8 @@ class OptionChange(ArmChange):
         options = dict(policy.exceptions.options)
         for change in changes:
             for module in change.modules:
-                old = options.pop(module, ())
-                others = [each for each in old if name_of(each) != name_of(change.option)]
-                if new := others + [change.option] * change.is_added:
-                    options[module] = tuple(sorted(new))
+                set_entry(options, module, change.option, change.is_added)
         return policy.with_exceptions(options=options)
-
-    @classmethod
-    def trace(cls, changes: Sequence["OptionChange"], base: Build, build: Build) -> list[Reach]:
-        return [Reach((), (), change.functions) for change in changes]
 
 
 class OptionProposer(ArmProposer):

@@ -13,10 +13,9 @@ import numpy as np
 from compiler_opt.build.build import Build
 from compiler_opt.clang import passes
 from compiler_opt.policy.policy import Policy
-from compiler_opt.search.arms import ArmChange, ArmProposer
+from compiler_opt.search.arms import ArmChange, ArmProposer, set_entry
 from compiler_opt.search.change import Change, all_functions
-from compiler_opt.search.credit import Reach
-from compiler_opt.search.functions import FunctionIndex, holders, private_callees
+from compiler_opt.search.functions import FunctionIndex, private_callees
 
 # All skipped runs go in one argument, which holds about 9,000, and LLVM scans it for each pass.
 _CHANGES_PER_MODULE = 1500
@@ -35,16 +34,12 @@ class SkipChange(ArmChange):
         skips = dict(policy.exceptions.skips)
         for change in changes:
             for key in change.keys:
-                others = [each for each in skips.pop(key, ()) if each != change.skip]
-                if new := others + [change.skip] * change.is_added:
-                    skips[key] = tuple(sorted(new))
+                set_entry(skips, key, change.skip, change.is_added)
         return policy.with_exceptions(skips=skips)
 
 
 class BackEndSkipChange(SkipChange):
-    @classmethod
-    def trace(cls, changes: Sequence[SkipChange], base: Build, build: Build) -> list[Reach]:
-        return [Reach((), (), change.functions) for change in changes]
+    only_themselves: ClassVar[bool] = True
 
 
 class SkipProposer(ArmProposer):
@@ -65,7 +60,7 @@ class SkipProposer(ArmProposer):
         used, places = set(all_functions(taken)), []
         for fold in self._index.some_folds(base, taken, rng, _CHANGES_PER_MODULE):
             functions = [*fold.functions, *(f for each in fold.functions for f in inside[each])]
-            if used.isdisjoint(reached := frozenset(holders(base, functions))):
+            if used.isdisjoint(reached := frozenset(base.graph.holders(functions))):
                 used |= reached
                 places.append((fold, functions, reached))
         arms = self.pull([min(fold.functions) for fold, _, _ in places], rng)

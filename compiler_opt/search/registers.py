@@ -17,7 +17,6 @@ from compiler_opt.clang.allocation_order import FORMULAS, MOVE_SIZES
 from compiler_opt.policy.policy import Policy
 from compiler_opt.search.arms import ArmChange, ArmProposer
 from compiler_opt.search.change import Change, Winner
-from compiler_opt.search.credit import Reach
 from compiler_opt.search.functions import FunctionIndex
 
 _DISTINCT_MOVES = 20_000
@@ -27,6 +26,7 @@ _FIRST_FORMULA = (0,)
 @dataclasses.dataclass(frozen=True)
 class OrderChange(ArmChange):
     is_exclusive: ClassVar[bool] = True
+    only_themselves: ClassVar[bool] = True
 
     # By function key.
     orders: Mapping[str, Sequence[int]]
@@ -43,10 +43,6 @@ class OrderChange(ArmChange):
                 options[name] = tuple(sorted({*options.get(name, ()), allocation_order.OPTION}))
         orders = {key: order for key, order in orders.items() if order != _FIRST_FORMULA}
         return policy.with_exceptions(orders=orders, options=options)
-
-    @classmethod
-    def trace(cls, changes: Sequence["OrderChange"], base: Build, build: Build) -> list[Reach]:
-        return [Reach((), (), change.functions) for change in changes]
 
 
 class _Tried(NamedTuple):

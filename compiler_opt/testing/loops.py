@@ -39,6 +39,8 @@ unsigned pick_N(struct table *t, unsigned kind, unsigned a, unsigned b, unsigned
   }
   return a + b * c;
 }
+
+unsigned calls_N(void) { return effect(effect(N + 1) + effect(N + 2)) ^ effect(N + 3); }
 """
 _HEADER = """struct table { unsigned seed, count, cells[8]; };
 unsigned effect(unsigned);

@@ -24,7 +24,7 @@ from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.scope import Scope
 from compiler_opt.process.cancellation import ProcessFailed, TimedOut
-from compiler_opt.search.kinds import INLINING
+from compiler_opt.search.kinds import INLINING, LEVELS
 from compiler_opt.tune import tuner
 from compiler_opt.tune.real_links import RealLinks
 from compiler_opt.tune.stage import Stage
@@ -199,7 +199,7 @@ class LtoTuner:
             start=whole.start and (whole.start.in_link() or whole.start),
             real_links=dict(zip(names, self._links.inspections, strict=True)),
             not_extracted={},
-            kinds=[k for k in whole.kinds if k == INLINING or self._allows_choices(is_thin)],
+            kinds=self._kinds_in_link(is_thin),
             # An older lld cannot give the model some modules and the heuristic the others.
             may_train=whole.may_train and not (is_thin and toolchain.default_overwrites_feature),
         )
@@ -215,6 +215,12 @@ class LtoTuner:
             refusal = self._try_in_link(tuned.saved)
         if refusal:
             self.notes.append(f"The last decisions inside the link were dropped: {refusal}.")
+
+    def _kinds_in_link(self, is_thin: bool) -> list[str]:
+        allowed = set(self._whole.kinds) if self._allows_choices(is_thin) else {INLINING}
+        if is_thin:
+            allowed.discard(LEVELS)  # Its pipeline lacks the pass that changes attributes.
+        return [kind for kind in self._whole.kinds if kind in allowed]
 
     def _allows_choices(self, is_thin: bool) -> bool:
         """Whether the real links generate each module's code in a process of its own."""

@@ -13,13 +13,12 @@ from compiler_opt.build.build import PER_MODULE, Build
 from compiler_opt.build.builder import Builder
 from compiler_opt.build.guard import Guard
 from compiler_opt.build.runner import Compiled, Job, rule_for
-from compiler_opt.clang import allocation_order
 from compiler_opt.link.image import symbol_id
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.policy.model import Model
 from compiler_opt.policy.module_match import file_name
 from compiler_opt.policy.policy import BY_HEURISTIC, Policy
-from compiler_opt.search.kinds import INLINING, OPTIONS, PASSES, REGISTERS
+from compiler_opt.search.kinds import INLINING, PASSES, of_option
 from compiler_opt.tune.stage import Stage
 
 _MOST_DECISIONS_TO_GIVE_UP = 0.25
@@ -110,9 +109,7 @@ class PlainBuild:
             name = earlier.listed_name(module.source, module.name)
             numbers[module.name] = old.pass_numbers.get(name, "")
             options[module.name] = tuple(
-                option
-                for option in old.options.get(name, ())
-                if (REGISTERS if option == allocation_order.OPTION else OPTIONS) in self.kinds
+                option for option in old.options.get(name, ()) if of_option(option) in self.kinds
             )
         fields: dict[str, Any] = {
             "options": {name: each for name, each in options.items() if each},
