@@ -85,6 +85,7 @@ class Proposer(Protocol):
 
     def to_arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
         """What a later run goes on from. No two kinds use the same names."""
+        return {}
 
     def restore(self, arrays: Mapping[str, np.ndarray], prefix: str = "") -> None:
         """`arrays` may lack this kind's."""
