@@ -11,4 +11,4 @@ need_packages clang-19:clang-19 lld-19:ld.lld-19 llvm-19:llvm-size-19 clang-22:c
   autoconf:autoconf automake:automake libtool:libtoolize generate-ninja:gn
 need_light_install
 cd "$checkout"
-exec python -m pytest -n 2 "$@"
+exec python -m pytest -n 2 --dist=worksteal "$@"

@@ -13,10 +13,9 @@ import pytest
 from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.process import atomic
 from compiler_opt.testing import commands, copies, disks
+from compiler_opt.testing.commands import BRIEFLY
 from compiler_opt.testing.processes import ended, eventually, mentioning
 
-# No fault here depends on how well the heuristic is cloned.
-BRIEFLY = "--gin_bindings=CloningSettings.steps=100"
 WRITERS = {
     "extract_ir": "--input={corpus}/../build --output_dir={out}",
     "make_corpus": "--input_dir={corpus} --output_dir={out}",
@@ -27,9 +26,9 @@ WRITERS = {
     "compiler-opt evaluate": "--data_path={corpus} --policy_path={policy} --output_dir={out}",
     "compiler-opt tune": "--data_path={corpus} --output_dir={out} --time_budget=1 " + BRIEFLY,
     "compiler-opt shrink": "--input={corpus}/../build --output_dir={out} --time_budget=1",
-    "train_bc": "--data_path={trace} --root_dir={out}",
+    "train_bc": "--data_path={trace} --root_dir={out} " + BRIEFLY,
     "train_locally": "--data_path={corpus} --root_dir={out} " + BRIEFLY,
-    "es_trainer": "--train_corpora={corpus} --output_path={out}",
+    "es_trainer": "--train_corpora={corpus} --output_path={out} " + BRIEFLY,
 }
 
 

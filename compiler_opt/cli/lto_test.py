@@ -54,8 +54,7 @@ def test_the_recipe_gives_the_predicted_program(
         return sizes.measure(manager, toolchain, [Path(program)])[0].total
 
     plain, rest = RECIPES[recipe].split("compiler-opt shrink")
-    quick = "".join(f" --gin_bindings {each}" for each in commands.QUICK)
-    script = f"{plain}cp {program} plain\ncompiler-opt shrink{quick}{rest}"
+    script = f"{commands.IMPATIENT}{plain}cp {program} plain\ncompiler-opt shrink{rest}"
     said = subprocess.run(["bash", "-ec", script], capture_output=True, text=True)
     assert said.returncode == 0 and "warning" not in said.stderr.lower(), said.stderr
     assert "(with LTO)" in said.stdout and "The decisions before the link" in said.stdout
@@ -69,7 +68,8 @@ def test_the_recipe_gives_the_predicted_program(
         found = Path("small/saved_policy").glob(pattern)
         return {path: path.read_bytes() for path in found if path.is_file()}
 
-    rerun, everything, first_stage = {"data_path": "small/corpus"}, saved("**/*"), saved("*")
+    rerun = {"data_path": "small/corpus", "gin_bindings": commands.QUICK}
+    everything, first_stage = saved("**/*"), saved("*")
     said = commands.run("compiler-opt tune", output_dir="small", compilation_timeout=0.001, **rerun)
     assert "Raise --compilation_timeout" in said.stderr and saved("**/*") == everything
     shutil.copytree("small/saved_policy", "trained/saved_policy")

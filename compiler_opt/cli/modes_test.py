@@ -50,8 +50,9 @@ def test_the_three_modes_give_the_same_objects(
         folder = tmp_path / trainer / "saved_policy"
         objects, decisions = compile_all(toolchain, PolicyDirectory(folder).model())
         assert compile_all(development, PolicyDirectory(folder).tflite()) == (objects, decisions)
-        release = build("release", folder)
-        assert compile_all(release, None, ["-mllvm", "-enable-ml-inliner=release"])[0] == objects
         assert (objects != plain) == (trainer == "ppo")
+    # Both trainers export in the same way, so one such build serves.
+    release = build("release", folder)
+    assert compile_all(release, None, ["-mllvm", "-enable-ml-inliner=release"])[0] == objects
     doctor = commands.succeed("compiler-opt doctor", clang_path=release.clang)
     assert "yes, it has a model built in" in doctor.stdout

@@ -35,7 +35,8 @@ def test_the_printed_line_gives_the_predicted_program(manager, toolchain, tmp_pa
 
     def shrink():
         flags = {"input": "build", "output_dir": "small", "time_budget": "3m"}
-        finished = commands.succeed("compiler-opt shrink", **flags)
+        patience = "SearchSettings.patience=3"
+        finished = commands.succeed("compiler-opt shrink", gin_bindings=patience, **flags)
         return finished, json.loads(Path("small/report.json").read_text())
 
     plain = build(
@@ -74,7 +75,6 @@ def test_the_printed_commands_work_as_pasted(configure, manager, toolchain, tmp_
     variables = f"export CXX={tools.find('clang++')} CXXFLAGS='-Os -DTEXT=\"a,b\"'; "
     subprocess.run(["bash", "-ec", variables + configure], cwd=tmp_path, check=True)
     shrink = "compiler-opt shrink --input 'my out' --output_dir small"
-    shrink += " --gin_bindings TrainingSettings.rounds=1 --gin_bindings CloningSettings.steps=100"
     script = ["bash", "-ec", commands.IMPATIENT + shrink]
     said = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert said.stderr.index("warning: Add -Oz") < said.stderr.index("Tuning")
@@ -95,7 +95,7 @@ def test_a_run_that_was_too_short_says_so_and_the_next_one_trains(tmp_path):
     assert said.stdout.splitlines()[-1].startswith("Time ran out before the search. Repeat")
     assert "Training" not in said.stderr and "Add one line" not in said.stdout
     line = f"compiler-opt shrink --input {build} --output_dir {tmp_path}/small"
-    script = commands.IMPATIENT + line + "".join(f" --gin_bindings {each}" for each in quick)
+    script = commands.IMPATIENT + line
     said = subprocess.run(["bash", "-ec", script], capture_output=True, text=True, check=True)
     assert "Training" in said.stderr and "Add one line" in said.stdout
     assert "m2.cc.o: it matches --exclude_files" in said.stdout

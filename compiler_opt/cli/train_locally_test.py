@@ -77,9 +77,9 @@ def test_upstreams_demo_commands(toolchain, tmp_path):
 def test_a_stopped_run_leaves_nothing_behind_and_resumes(corpus_dir, tmp_path, fault):
     root, scratch = tmp_path / "out", tmp_path / "tmp"
     scratch.mkdir()
-    briefly = {"num_workers": 2, "gin_bindings": "CloningSettings.steps=100"}
+    briefly = ["train_locally", "--num_workers=2", *commands.BRIEFLY.split()]
     with subprocess.Popen(
-        commands.line("train_locally", data_path=corpus_dir, root_dir=root, **briefly),
+        commands.line(*briefly, data_path=corpus_dir, root_dir=root),
         env={**os.environ, "TMPDIR": str(scratch)},
         stderr=subprocess.PIPE,
         text=True,
@@ -107,7 +107,7 @@ def test_a_stopped_run_leaves_nothing_behind_and_resumes(corpus_dir, tmp_path, f
     eventually(lambda: all(map(ended, tree)) and not list(scratch.glob("compiler-opt-*")))
     PolicyDirectory(root / "saved_policy").tflite()
     again = commands.succeed(
-        "train_locally",
+        *briefly,
         data_path=corpus_dir,
         root_dir=root,
         gin_bindings="TrainingSettings.rounds=2",

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from compiler_opt.export.model import margins
-from compiler_opt.export.tf_import import quietly, tf
+from compiler_opt.export.tf_import import importing, tf
 from compiler_opt.learn.cloning import Batches
 from compiler_opt.policy.network import Network
 from compiler_opt.settings import PpoSettings
 
-with quietly():
+with importing():
     import tensorflow_probability as tfp
     from tf_agents.agents.ppo.ppo_agent import PPOAgent
     from tf_agents.networks import network as agent_network

@@ -79,8 +79,11 @@ class Search:
         # The trials up to the last improvement, and those since.
         self._trials_before = self._trials_since = 0
 
-    def improvements(self, budget: Budget) -> Iterator[Build]:
-        """Yields each new best, until time runs out or more is unlikely to help."""
+    def improvements(self, budget: Budget, least_rate: float = 0) -> Iterator[Build]:
+        """Yields each new best, until time runs out or more is unlikely to help.
+
+        It also ends once no kind saves `least_rate` of the size per build.
+        """
         self._budget = budget
         per_build = time_plan.estimated_seconds([each.module for each in self.build.compiles])
         while not self.is_exhausted and (trials := self.affordable_trials(budget)) >= 1:
@@ -97,6 +100,8 @@ class Search:
             )
             if is_better:
                 yield self.build
+            if self._turns.best_rate < least_rate:
+                break
         for pending, _ in self._running:
             pending.ends_within(0)
 

@@ -23,6 +23,9 @@ INLINING, LEVELS, OPTIONS, PASSES, REGISTERS = KINDS
 _EXPECTED_GAIN, _FIRST_RATE = 0.015, 0.0015
 # Below this rate a kind makes room for the next, however much time there is.
 _LOWEST_RATE = 0.0001
+# What the other kinds still save per build late in a search of ten minutes. Training and the stage
+# before an LTO link come before them, and so end once they pay less.
+LATE_RATE = 0.0003
 # What the earlier steps of a kind count for in its rate, after one more.
 _MEMORY = 0.4
 # What a kind's rate gains per build that it waits, so that none is given up for good.
@@ -79,6 +82,11 @@ class Turns:
     @property
     def is_over(self) -> bool:
         return not any(self._steps_left.values())
+
+    @property
+    def best_rate(self) -> float:
+        """Infinite until every kind has had a turn."""
+        return math.inf if self._waiting else max(map(self._rate, self._recent), default=0)
 
     def next(self, builds_left: float) -> Proposer:
         best = max(self._recent, key=self._expected_rate, default=None)

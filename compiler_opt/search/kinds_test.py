@@ -36,6 +36,12 @@ def test_each_kind_gains_by_itself_and_its_build_is_what_clang_makes_anew(builde
     assert [each.object for each in anew] == [each.object for each in best.compiles]
 
 
+def test_a_search_that_pays_less_than_a_later_stage_ends_after_one_step(builder, plain):
+    guard, proposers = Guard(builder.linker, plain, 0.05, {}), kinds.proposers(builder, plain)
+    search = Search(builder, plain, plain, guard, proposers[:1], builds.QUICK.search)
+    assert len(list(search.improvements(Budget(), least_rate=0.5))) == search.steps == 1
+
+
 def test_a_change_in_the_back_end_starts_from_optimized_bitcode(builder, plain):
     early = builder.build(plain, plain.policy.with_exceptions(skips={"sort_0": ("licm",)}))
     policy = early.policy.with_exceptions(skips={"sort_0": ("licm",), "sort_2": ("machine-cse",)})

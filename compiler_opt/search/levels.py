@@ -11,6 +11,7 @@ from compiler_opt.build.build import Build
 from compiler_opt.clang import function_level
 from compiler_opt.policy.policy import Policy
 from compiler_opt.search.change import Change, Proposer
+from compiler_opt.search.credit import Reach
 from compiler_opt.search.functions import FunctionIndex
 
 # Each function takes a few words of the command, and Linux allows 2 MB for them all.
@@ -20,8 +21,6 @@ _BYTES_AROUND_OPTION = 60
 
 @dataclasses.dataclass(frozen=True)
 class LevelChange(Change):
-    only_themselves: ClassVar[bool] = True
-
     # Each module that has one of the functions, and the option for that.
     options: tuple[tuple[str, str], ...]
     # If not, they go back to -Oz.
@@ -37,6 +36,11 @@ class LevelChange(Change):
                 (options[module].add if change.is_added else options[module].discard)(option)
         kept = {name: tuple(sorted(each)) for name, each in options.items() if each}
         return policy.with_exceptions(options=kept)
+
+    @classmethod
+    def trace(cls, changes: Sequence["LevelChange"], base: Build, build: Build) -> list[Reach]:
+        """Inlining depends on the caller's level. So a vanished function is its callers' gain."""
+        return [Reach((), (), build.layout.keys() & change.functions) for change in changes]
 
 
 class LevelProposer(Proposer):

@@ -5,8 +5,9 @@ import sys
 
 # For shell scripts. The search gives up sooner than for a user, since test programs have few calls.
 IMPATIENT = """compiler-opt() {
-  command compiler-opt "$@" --gin_bindings=SearchSettings.patience=2 \\
-    --gin_bindings=SearchSettings.steps_per_kind=2; }
+  command compiler-opt "$@" --num_workers=1 --gin_bindings=SearchSettings.steps_per_kind=1 \\
+    --gin_bindings=SearchSettings.trials_per_step=2 --gin_bindings=TrainingSettings.rounds=1 \\
+    --gin_bindings=CloningSettings.steps=150; }
 """
 
 
@@ -14,8 +15,10 @@ IMPATIENT = """compiler-opt() {
 QUICK = [
     "CloningSettings.steps=150",
     "TrainingSettings.rounds=1",
-    "SearchSettings.steps_per_kind=3",
+    "SearchSettings.steps_per_kind=2",
 ]
+# For tests of what surrounds a trainer. It starts sooner without tf-agents.
+BRIEFLY = "--gin_bindings=CloningSettings.steps=100 --gin_bindings=PpoSettings.steps=0"
 
 
 def line(name, *arguments, **flags):

@@ -24,7 +24,7 @@ from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.scope import Scope
 from compiler_opt.process.cancellation import ProcessFailed, TimedOut
-from compiler_opt.search.kinds import INLINING, LEVELS
+from compiler_opt.search.kinds import INLINING, LATE_RATE, LEVELS
 from compiler_opt.tune import tuner
 from compiler_opt.tune.real_links import RealLinks
 from compiler_opt.tune.stage import Stage
@@ -107,7 +107,10 @@ class LtoTuner:
             output = self._whole.output.before_link
             # The link optimizes again and generates the code, so other choices would be lost.
             kinds = [kind for kind in self._whole.kinds if kind == INLINING]
-            for tuned in self._stage("before the link", output=output, budget=budget, kinds=kinds):
+            least_rate = LATE_RATE if set(self._whole.kinds) - {INLINING} else 0
+            for tuned in self._stage(
+                "before the link", output=output, budget=budget, kinds=kinds, least_rate=least_rate
+            ):
                 self.left_alone = tuned.plain.left_alone
         self._check_before_link(has_link_policy)
         saved_before = sum(self._links.plain_sizes) - (after_first := sum(self._best))

@@ -40,6 +40,8 @@ class Stage:
     may_sample: bool = False
     # Whether this is one of the two stages of an LTO build.
     with_lto: bool = False
+    # Below this saving per build, as a part of the size, the time is better spent in a later stage.
+    least_rate: float = 0
     # The build's compiles that gave no module: each one's object, and its source.
     not_extracted: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # By program name: the real plain link, where this corpus's link only imitates it.

@@ -14,12 +14,14 @@ from compiler_opt.learn.evaluation import Evaluation
 from compiler_opt.learn.training import Training, TrainingRun
 from compiler_opt.learn.trial_learner import TrialLearner
 from compiler_opt.policy.directory import PolicyDirectory
-from compiler_opt.search.kinds import INLINING
+from compiler_opt.search.kinds import INLINING, LATE_RATE
 from compiler_opt.tune.stage import Stage
 
 # Of what trials find, a step of tuning keeps about this part.
 _KEPT_BY_TUNING = 0.5
 _ROUNDS_COMPARED = 2
+# Three trials, and the build that measures the network.
+_BUILDS_PER_ROUND = 4
 
 
 class Trained(NamedTuple):
@@ -47,7 +49,8 @@ def training_pays(candidates: Sequence[Evaluation], found_per_trial: float) -> b
         return True
     earlier = max(each.gain for each in candidates[:-_ROUNDS_COMPARED])
     latest = max(each.gain for each in candidates[-_ROUNDS_COMPARED:])
-    return (latest - earlier) / _ROUNDS_COMPARED > _KEPT_BY_TUNING * found_per_trial
+    by_tuning = max(_KEPT_BY_TUNING * found_per_trial, _BUILDS_PER_ROUND * LATE_RATE)
+    return (latest - earlier) / _ROUNDS_COMPARED > by_tuning
 
 
 def train(builder: Builder, stage: Stage, baseline: Baseline, budget: Budget) -> Trained:

@@ -99,7 +99,7 @@ def _search(
     if out_of_time:
         needed = math.ceil(2 * time_plan.with_safety(build_seconds))
         stage.progress.say(f"No time is left for tuning, whose rounds take at least {needed} s.")
-    for build in search.improvements(budget):
+    for build in search.improvements(budget, stage.least_rate):
         yield save(build, stage.output.policy)
     save_state()
 
