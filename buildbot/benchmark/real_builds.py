@@ -193,6 +193,7 @@ def _measure(bench: Workbench, name: str, run: str, seconds: float) -> dict[str,
         "plain": plain,
         "rebuilt": size(),
         "predicted": report["policy"]["linked_bytes"],
+        "saved_by_kind": report["saved_by_kind"],
         "runs_alike": project.check(bench, folder),
         "seconds": round(time.monotonic() - started),
     }

@@ -13,7 +13,7 @@ from compiler_opt.errors import UserError
 from compiler_opt.link import sizes
 from compiler_opt.report.build_lines import cmake_options
 
-HEADER = ("-Oz", "Rebuilt", "Predicted", "% smaller", "Runs alike")
+HEADER = ("-Oz", "Rebuilt", "Predicted", "% smaller", "Bytes saved by", "Runs alike")
 
 Check = Callable[[Workbench, Path], bytes]
 """Runs an image and returns what it printed."""
@@ -53,6 +53,7 @@ def shrink_and_rebuild(
         "plain": before.total,
         "rebuilt": after.total,
         "predicted": report["policy"]["linked_bytes"],
+        "saved_by_kind": report["saved_by_kind"],
         "runs_alike": check(bench, images[1]) == expected,
     }
 
@@ -62,5 +63,6 @@ def cells(result: dict[str, Any]) -> list[str]:
     return [
         *(f"{result[key]:,}" for key in ("plain", "rebuilt", "predicted")),
         tables.spread([100 * (1 - result["rebuilt"] / result["plain"])]),
+        tables.counts(result["saved_by_kind"]),
         "yes" if result["runs_alike"] else "NO",
     ]

@@ -10,16 +10,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from buildbot.benchmark import tables
-from buildbot.benchmark.projects import LUA_SCRIPT, PROJECTS
+from buildbot.benchmark import run_time, tables
+from buildbot.benchmark.projects import PROJECTS
 from buildbot.benchmark.workbench import Workbench
 from compiler_opt.errors import UserError
-from compiler_opt.process.cancellation import Command
 from compiler_opt.report.build_lines import cmake_options
 
 # The builds whose time is compared are repeated this often, in turn.
 _TIMED = {"leveldb": 5, "lua": 3}
-_RUNS = 21
 # A new helper and its use, a new check, a new member function, and a log line in a large function.
 _NINJA_EDITS = (
     (
@@ -68,42 +66,40 @@ def shrink(bench: Workbench, seconds: float, names: Sequence[str]) -> Iterator[s
             f"{each['rebuilt']:,}",
             tables.spread([100 * (1 - each["rebuilt"] / each["plain"])]),
             f"{each['predicted']:,}",
+            tables.counts(each["saved_by_kind"]),
             tables.spread([each["build_time_ratio"]]),
         ]
         for name, each in results.items()
     ]
-    header = ["Project", "-Oz", "Rebuilt", "% smaller", "Predicted", "Build time, x plain"]
+    header = ["Project", "-Oz", "Rebuilt", "% smaller", "Predicted", "Bytes saved by"]
+    header += ["Build time, x plain"]
     yield tables.markdown(f"shrink --time_budget={seconds:g}s, then a rebuild", header, rows)
 
     rows = []
     if "ninja" in runs:
-        ratio = bench.result(f"{runs['ninja']}-tests", _ninja_tests, bench, runs["ninja"])
-        rows.append(["ninja's unit tests pass; run time, x -Oz", tables.spread([ratio])])
+        verdict = bench.result(f"{runs['ninja']}-tests", _ninja_tests, bench, runs["ninja"])
+        rows.append(["ninja's unit tests", verdict])
         edited = bench.result(f"{runs['ninja']}-edits", _edited, bench, runs["ninja"])
         kept = edited / (results["ninja"]["plain"] - results["ninja"]["rebuilt"])
         rows.append([f"ninja's gain left after {len(_NINJA_EDITS)} edits, %", f"{100 * kept:.1f}"])
-    if "lua" in runs:
-        ratio = bench.result(f"{runs['lua']}-script", _lua_script, bench, runs["lua"])
-        rows.append(["lua runs a script alike; run time, x -Oz", tables.spread([ratio])])
+    for name in sorted(runs.keys() & run_time.WORKLOADS.keys()):
+        builds = (bench.folder / "builds" / f"{name}-{label}" for label in ("plain", "shrunk"))
+        ratio = bench.result(f"{runs[name]}-run-time", run_time.ratio, bench, name, *builds)
+        rows.append([f"{name} prints the same; run time, x -Oz", tables.spread([ratio])])
     if rows:
         yield tables.markdown("The rebuilt programs", ["Check", "Result"], rows)
 
 
 def _through_launcher(
-    bench: Workbench, name: str, run: str, source: Path | None = None, more: Sequence[str] = ()
+    bench: Workbench,
+    name: str,
+    run: str,
+    label: str = "shrunk",
+    source: Path | None = None,
+    more: Sequence[str] = (),
 ) -> Path:
-    through = cmake_options(bench.folder / "runs" / run / "saved_policy")
-    return bench.configure(
-        name, bench.fresh("builds", f"{name}-shrunk"), [*more, *through], source
-    ).parent
-
-
-def _ninja_builds(
-    bench: Workbench, run: str, source: Path | None = None, more: Sequence[str] = ()
-) -> tuple[Path, Path]:
-    """Configures a plain build, and one through the launcher."""
-    plain = bench.configure("ninja", bench.fresh("builds", "ninja-plain"), more, source).parent
-    return plain, _through_launcher(bench, "ninja", run, source, more)
+    options = [*more, *cmake_options(bench.folder / "runs" / run / "saved_policy")]
+    return bench.configure(name, bench.fresh("builds", f"{name}-{label}"), options, source).parent
 
 
 def _shrink(bench: Workbench, name: str, run: str, seconds: float) -> dict[str, Any]:
@@ -119,43 +115,23 @@ def _shrink(bench: Workbench, name: str, run: str, seconds: float) -> dict[str, 
     ratios = [bench.timed_build(name, shrunk) / first_plain_seconds]
     for _ in range(_TIMED.get(name, 1) - 1):
         ratios.append(bench.timed_build(name, shrunk) / bench.timed_build(name, plain))
+    report = json.loads((output / "report.json").read_bytes())
     return {
         "seconds": taken,
-        "predicted": json.loads((output / "report.json").read_bytes())["policy"]["linked_bytes"],
+        "predicted": report["policy"]["linked_bytes"],
+        "saved_by_kind": report["saved_by_kind"],
         "plain": bench.built_size(name, plain),
         "rebuilt": bench.built_size(name, shrunk),
         "build_time_ratio": statistics.median(ratios),
     }
 
 
-def _run_time_ratio(bench: Workbench, plain: Command, shrunk: Command) -> float:
-    """Raises unless both succeed and print the same."""
-    seconds: tuple[list[float], list[float]] = ([], [])
-    printed = set()
+def _ninja_tests(bench: Workbench, run: str) -> str:
+    """Raises unless they pass."""
+    build = _through_launcher(bench, "ninja", run, "tests", more=["-DBUILD_TESTING=ON"])
+    PROJECTS["ninja"].build(bench.manager, build, bench.cores, ["ninja_test"])
     with bench.manager.scratch_folder() as folder:
-        for _ in range(_RUNS):
-            for command, times in zip((plain, shrunk), seconds, strict=True):
-                started = time.monotonic()
-                printed.add(bench.manager.run(command, cwd=folder).splitlines()[-1])
-                times.append(time.monotonic() - started)
-    if len(printed) > 1:
-        raise UserError(f"{shrunk[0]} and {plain[0]} print different results: {printed}")
-    # Not the minimum: one unusually short run would decide the ratio.
-    return statistics.median(seconds[1]) / statistics.median(seconds[0])
-
-
-def _ninja_tests(bench: Workbench, run: str) -> float:
-    builds = _ninja_builds(bench, run, more=["-DBUILD_TESTING=ON"])
-    for build in builds:
-        PROJECTS["ninja"].build(bench.manager, build, bench.cores, ["ninja_test"])
-    return _run_time_ratio(bench, [builds[0] / "ninja_test"], [builds[1] / "ninja_test"])
-
-
-def _lua_script(bench: Workbench, run: str) -> float:
-    plain, shrunk = (
-        bench.folder / "builds" / f"lua-{kind}" / "lua" for kind in ("plain", "shrunk")
-    )
-    return _run_time_ratio(bench, [plain, "-e", LUA_SCRIPT], [shrunk, "-e", LUA_SCRIPT])
+        return bench.manager.run([build / "ninja_test"], cwd=folder).splitlines()[-1].decode()
 
 
 def _edited(bench: Workbench, run: str) -> int:
@@ -166,7 +142,8 @@ def _edited(bench: Workbench, run: str) -> int:
         if count != 1:
             raise UserError(f"{source / name} has {count} places like {pattern}, not one")
         (source / name).write_text(text)
-    plain, shrunk = _ninja_builds(bench, run, source)
+    plain = bench.configure("ninja", bench.fresh("builds", "ninja-edited"), (), source).parent
+    shrunk = _through_launcher(bench, "ninja", run, "edited-shrunk", source)
     for build in (plain, shrunk):
         bench.timed_build("ninja", build)
     return bench.built_size("ninja", plain) - bench.built_size("ninja", shrunk)

@@ -1,7 +1,7 @@
 """Results as Markdown."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 
 def spread(values: Sequence[float], digits: int = 2) -> str:
@@ -14,6 +14,10 @@ def spread(values: Sequence[float], digits: int = 2) -> str:
         for value in (statistics.fmean(values), min(values), max(values))
     )
     return mean if low == high else f"{mean} ({low} to {high})"
+
+
+def counts(by_name: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in by_name.items())
 
 
 def markdown(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

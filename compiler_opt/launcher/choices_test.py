@@ -100,9 +100,13 @@ def test_an_error_is_shown_once_and_leaves_no_object(project):
     assert not (project.folder / "loops0.o").exists()
 
 
-def test_a_file_that_gets_a_function_with_a_section_stays_plain(project):
-    with (project.folder / "loops0.c").open("a") as source:
-        source.write('__attribute__((section(".ram"))) ' + NEW_FUNCTION)
+@pytest.mark.parametrize("is_asked_about", [True, False])
+def test_a_file_that_gets_a_function_with_a_section_stays_plain(project, is_asked_about):
+    source = project.folder / "loops0.c"
+    text = source.read_text()
+    if not is_asked_about:
+        text = "unsigned effect(unsigned);\n" + text[text.rindex("unsigned calls_") :]
+    source.write_text(text + '__attribute__((section(".ram"))) ' + NEW_FUNCTION)
     plain = project.compile("clang", FLAGS, "loops0.c")
     assert project.compile("$L clang", FLAGS, "loops0.c") == plain
 

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class Winner(NamedTuple):
     saved: float
 
 
-class Proposer(Protocol):
+class Proposer:
     """Thinks up changes of one kind for one program, and learns from how they did."""
 
     # As --kinds spells it.
@@ -69,6 +69,7 @@ class Proposer(Protocol):
         self, base: Build, rng: np.random.Generator, taken: Sequence[Change] = ()
     ) -> Sequence[Change]:
         """Changes for one trial. None reaches a function of another, or of those in `taken`."""
+        raise NotImplementedError
 
     def record(self, change: Any, saved: float) -> None:
         """Notes the bytes that a trial credited to one of its changes.

@@ -14,10 +14,9 @@ from compiler_opt.search.options import OptionProposer
 from compiler_opt.search.passes import BackEndSkipProposer, SkipProposer
 from compiler_opt.search.registers import OrderProposer
 
-# A change undoes much of what the kinds after it have found in its functions.
-_PROPOSERS = (InliningProposer, LevelProposer, OptionProposer, SkipProposer, OrderProposer)
-KINDS = tuple(each.name for each in _PROPOSERS)
-INLINING, LEVELS, OPTIONS, PASSES, REGISTERS = KINDS
+INLINING, LEVELS, OPTIONS = InliningProposer.name, LevelProposer.name, OptionProposer.name
+PASSES, REGISTERS = SkipProposer.name, OrderProposer.name
+KINDS = (INLINING, LEVELS, OPTIONS, PASSES, REGISTERS)
 
 # As parts of the program's size: what a kind is expected to save in all, and at first per build.
 _EXPECTED_GAIN, _FIRST_RATE = 0.015, 0.0015
@@ -33,7 +32,10 @@ _RECOVERY = _LOWEST_RATE / 40
 
 
 def proposers(builder: Builder, plain: Build, kinds: Collection[str] = KINDS) -> list[Proposer]:
-    """One for each of `kinds` that this clang and this build allow, in the order to join."""
+    """One for each of `kinds` that this clang and this build allow, in the order to join.
+
+    A change undoes much of what the kinds after it have found in its functions.
+    """
     found: list[Proposer] = [InliningProposer(thorough=True)]
     if set(kinds) - {INLINING} and (index := FunctionIndex(plain)).keys:
         known = toolchain.llvm_options(builder.manager, builder.toolchain.clang)

@@ -29,7 +29,7 @@ class LevelChange(Change):
 
     @classmethod
     def apply(cls, changes: Sequence["LevelChange"], policy: Policy, base: Build) -> Policy:
-        options = collections.defaultdict(set[str])
+        options: dict[str, set[str]] = collections.defaultdict(set)
         options.update((name, set(each)) for name, each in policy.exceptions.options.items())
         for change in changes:
             for module, option in change.options:
