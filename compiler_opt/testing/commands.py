@@ -16,6 +16,7 @@ QUICK = [
     "CloningSettings.steps=150",
     "TrainingSettings.rounds=1",
     "SearchSettings.steps_per_kind=2",
+    "SearchSettings.trials_per_step=2",
 ]
 # For tests of what surrounds a trainer. It starts sooner without tf-agents.
 BRIEFLY = "--gin_bindings=CloningSettings.steps=100 --gin_bindings=PpoSettings.steps=0"
@@ -27,6 +28,7 @@ def line(name, *arguments, **flags):
     start = [sys.executable, "-c", f"from compiler_opt.cli.{module} import main; main()"]
     if subcommand in (["shrink"], ["tune"]) and "--kinds" not in str(arguments):
         flags.setdefault("kinds", "inlining")  # The others have tests of their own.
+        flags.setdefault("num_workers", 1)  # More would get more trials in each step.
     for flag, values in flags.items():
         values = values if isinstance(values, list) else [values]
         arguments += tuple(f"--{flag}={value}" for value in values)
