@@ -164,14 +164,14 @@ class Builder:
 
     def _with_choices(self, job: Job, choices: Choices, old: Compiled, inlines_alike: bool) -> Job:
         """With the best guess at the numbers of the passes to skip."""
-        if not choices.skips:
+        if not choices.skips or not inlines_alike:
+            # Other inlining shifts the numbers. Wrong ones would only spoil the first listing.
             return dataclasses.replace(job, choices=choices)
         return dataclasses.replace(
             job,
             choices=choices.replace(numbers=old.choices.numbers or job.choices.numbers),
             listing=old.listing or self._listings.get(old.module.name, b""),
-            trusts_numbers=inlines_alike
-            and choices.skips == old.choices.skips
+            trusts_numbers=choices.skips == old.choices.skips
             and choices.has_same_middle_end(old.choices),
         )
 

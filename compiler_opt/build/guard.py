@@ -52,7 +52,7 @@ def inspect(
         bare_metal=is_bare_metal(program) if bare_metal is None else bare_metal,
         with_stack=with_stack,
     )
-    if found.bare_metal or not program.uses_standard_link:
+    if found.bare_metal:
         return found
     triple, _ = next(_sampled_targets(program), ("", False))
     libraries = system_libraries.symbols(linker.manager, linker.toolchain.clang, triple)

@@ -61,6 +61,9 @@ class Step:
             corrected = self.choices.replace(code_digest="")
         if corrected is self.choices:
             return
+        if not result.status and not self._runs:
+            # The wrong passes were skipped, and that shifts the numbers in a way of its own.
+            corrected = corrected.replace(numbers=())
         if not result.status and output and os.path.isfile(output):
             os.unlink(output)
         self._runs += 1

@@ -52,7 +52,7 @@ class Inspection:
     images: tuple[Image, ...]
     # The demangled form of the symbols that a violation or the report is likely to name.
     demangled: dict[bytes, str]
-    # The symbols of each system library that the link left out, and that a real one may have.
+    # The symbols of each system library that the program may be linked with.
     libraries: Sequence[frozenset[bytes]] = ()
 
     @property

@@ -114,6 +114,8 @@ class Options:
         flags = ["-emit-obj", f"-O{self._level}", "-discard-value-names", "-disable-free"]
         flags += ["-mrelocation-model", "pic" if self._shared or self._pie else "static"]
         flags += [f"-f{name}" for name in _ALWAYS]
+        # lld lacks this pass, which would shift the numbers of all others.
+        flags += ["-fexperimental-assignment-tracking=disabled"]
         flags += ["-funroll-loops", *["-vectorize-loops", "-vectorize-slp"] * (self._level > 1)]
         return [*flags, *self._target, *(w for each in self.passed_on for w in ("-mllvm", each))]
 

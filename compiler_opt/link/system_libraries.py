@@ -1,4 +1,7 @@
-"""What the C and C++ libraries define. The standard link has neither, but a user's link does."""
+"""What the C and C++ libraries define.
+
+An image does not tell: the standard link has no libraries, and other links keep only what is used.
+"""
 
 import functools
 import os

@@ -40,8 +40,9 @@ class Undefined:
     def added_since(
         self, plain: "Undefined", libraries: Sequence[frozenset[bytes]] = ()
     ) -> list[bytes]:
-        """Of the `libraries` that the link lacked, those count that `plain` already needs."""
-        linked = [each for each in libraries if not each.isdisjoint(plain.needs)]
+        """Of the `libraries`, those count that `plain` already refers to."""
+        outside = plain.resolved.union(plain.needs)
+        linked = [each for each in libraries if not each.isdisjoint(outside)]
         # A library's symbol leaves the image when only discarded code refers to it.
         return sorted(
             symbol

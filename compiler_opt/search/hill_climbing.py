@@ -1,6 +1,7 @@
 """Hill climbing on one program: try many changes, keep those that paid, confirm by the link."""
 
 import collections
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
 
@@ -18,6 +19,8 @@ from compiler_opt.settings import SearchSettings
 
 # Changes to one function are combined for as long as they keep this part of their own savings.
 _ADDS_UP = 0.5
+# Changes that lose in their confirming build are taken out again, if they cost this part of it.
+_WORTH_REBUILDING = 0.15
 _MAX_GROUPS = 16
 _AGEING = 0.8
 # A step counts as at least this many builds, since it links however little it compiles.
@@ -89,7 +92,7 @@ class Search:
         while not self.is_exhausted and (trials := self.affordable_trials(budget)) >= 1:
             proposer, before, spent = self._turns.next(trials), self.build, self._spent
             try:
-                self._run_trials(proposer, trials)
+                is_last = not self._run_trials(proposer, trials)
                 self.steps += 1
                 is_better = self._confirm(proposer.kind)
             except _OutOfTime:
@@ -100,10 +103,9 @@ class Search:
             )
             if is_better:
                 yield self.build
-            if self._turns.best_rate < least_rate:
+            if is_last or self._turns.best_rate < least_rate:
                 break
-        for pending, _ in self._running:
-            pending.ends_within(0)
+        self._cancel_trials()
 
     @property
     def is_exhausted(self) -> bool:
@@ -121,18 +123,30 @@ class Search:
         left = budget.remaining() * workers - sum(each.seconds_left for each, _ in self._running)
         return left / time_plan.with_safety(sum(seconds)) - 1
 
-    def _run_trials(self, proposer: Proposer, most: float) -> None:
-        """The last ones go on during the confirmation, which keeps the cores busy."""
+    def _run_trials(self, proposer: Proposer, most: float) -> bool:
+        """The last ones go on during the confirmation, which keeps the cores busy.
+
+        False if they were cut short, so that there is still time to confirm what they had found.
+        """
         # A few large modules cannot fill the cores, but several builds of them can.
         seconds = self.build.seconds
         to_fill = math.ceil(self._builder.workers * max(seconds) / max(sum(seconds), 1e-9))
         count = int(min(most, max(self._settings.trials_per_step, 2 * to_fill)))
         late = min(to_fill, count // 2) if most >= count + 1 else 0
         self._start_trials(proposer, count - late)
-        while len(self._running) > 1:
+        try:
+            while len(self._running) > 1:
+                self._collect_trial()
+            self._start_trials(proposer, late)
             self._collect_trial()
-        self._start_trials(proposer, late)
-        self._collect_trial()
+        except _OutOfTime:
+            self._cancel_trials()
+            return False
+        return True
+
+    def _cancel_trials(self) -> None:
+        while self._running:
+            self._running.pop()[0].ends_within(0)
 
     def _start_trials(self, proposer: Proposer, count: int) -> None:
         for _ in range(count):
@@ -146,9 +160,9 @@ class Search:
             pending = self._builder.start(self.build, applied(changes, self.build))
             self._running.append((pending, changes))
 
-    def _wait_for(self, pending: PendingBuild) -> UnlinkedBuild:
+    def _wait_for(self, pending: PendingBuild, reserve: float = 0) -> UnlinkedBuild:
         """Skipped passes can make a module compile several times, which no plan foresees."""
-        if not pending.ends_within(self._budget.remaining()):
+        if not pending.ends_within(self._budget.remaining() - reserve):
             raise _OutOfTime
         for result in (future.result() for future in pending.futures.values()):
             self._spent += result.runs * time_plan.estimated_seconds([result.module])
@@ -156,7 +170,9 @@ class Search:
 
     def _collect_trial(self) -> None:
         pending, changes = self._running.pop(0)
-        trial = Trial.conclude(self._builder.linker, self._wait_for(pending), changes)
+        to_confirm = time_plan.wall_seconds(self.build.seconds, self._builder.workers)
+        unlinked = self._wait_for(pending, time_plan.with_safety(to_confirm) * bool(self._winners))
+        trial = Trial.conclude(self._builder.linker, unlinked, changes)
         savings = [each.saved - each.disputed for each in trial.credits()]
         suspects: frozenset[int] = frozenset()
         if trial.build and max(savings, default=0) >= 1:
@@ -208,6 +224,7 @@ class Search:
             elif paid:
                 self._groups.append(paid)
             return False
+        build, winners = self._without_losers(trial, build, winners)
         if (suspects := self._guard.suspects(build)) is not None:
             harmless = [each for each in winners if suspects.isdisjoint(each.change.functions)]
             touching = [each for each in winners if not suspects.isdisjoint(each.change.functions)]
@@ -215,14 +232,30 @@ class Search:
             if touching and harmless:
                 self._groups.append(harmless)
             return False
+        per_byte = (self.build.size - build.size) / sum(winner.saved for winner in winners)
         for change, saved in winners:
-            name = self._proposers[type(change)].name
-            self.saved[name] += (self.build.size - build.size) * saved / expected
-        self.build, self._changed = build, all_functions(changes)
+            self.saved[self._proposers[type(change)].name] += per_byte * saved
+        self.build, self._changed = build, all_functions([each.change for each in winners])
         for proposer in self._proposers.values():
             proposer.age(_AGEING)
         self._trials_before, self._trials_since = self._trials_before + self._trials_since, 0
         return True
+
+    def _without_losers(
+        self, trial: Trial, build: Build, winners: list[Winner]
+    ) -> tuple[Build, list[Winner]]:
+        """Some winners lose in each other's company. Only their modules are compiled again."""
+        credits = [each.saved for each in trial.credits()]
+        kept = [winner for winner, saved in zip(winners, credits, strict=True) if saved >= 0]
+        lost = -sum(saved for saved in credits if saved < 0)
+        if kept and lost > _WORTH_REBUILDING * _gained(self.build, build):
+            policy = applied([winner.change for winner in kept], self.build)
+            with contextlib.suppress(_OutOfTime):
+                unlinked = self._wait_for(self._builder.start(build, policy))
+                other = None if unlinked.failures else unlinked.link(self._builder.linker)
+                if other and _gained(build, other) > 0 and other.within(self._plain):
+                    return other, kept
+        return build, winners
 
     def _halve(self, winners: list[Winner]) -> None:
         """At least one of them does harm. Building each half by itself finds out which."""

@@ -19,7 +19,7 @@ PASSES, REGISTERS = SkipProposer.name, OrderProposer.name
 KINDS = (INLINING, LEVELS, OPTIONS, PASSES, REGISTERS)
 
 # As parts of the program's size: what a kind is expected to save in all, and at first per build.
-_EXPECTED_GAIN, _FIRST_RATE = 0.015, 0.0015
+_EXPECTED_GAIN, _FIRST_RATE = 0.015, 0.0008
 # Below this rate a kind makes room for the next, however much time there is.
 _LOWEST_RATE = 0.0001
 # What the other kinds still save per build late in a search of ten minutes. Training and the stage

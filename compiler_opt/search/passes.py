@@ -19,6 +19,8 @@ from compiler_opt.search.functions import FunctionIndex, private_callees
 
 # All skipped runs go in one argument, which holds about 9,000, and LLVM scans it for each pass.
 _CHANGES_PER_MODULE = 1500
+# In the middle end a few skips in a hundred shift the numbers, and each of those costs a compile.
+_EARLY_CHANGES_PER_MODULE = 60
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +60,7 @@ class SkipProposer(ArmProposer):
         for callee, holder in private_callees(base):
             inside[holder].append(callee)
         used, places = set(all_functions(taken)), []
-        for fold in self._index.some_folds(base, taken, rng, _CHANGES_PER_MODULE):
+        for fold in self._index.some_folds(base, taken, rng, _EARLY_CHANGES_PER_MODULE):
             functions = [*fold.functions, *(f for each in fold.functions for f in inside[each])]
             if used.isdisjoint(reached := frozenset(base.graph.holders(functions))):
                 used |= reached
