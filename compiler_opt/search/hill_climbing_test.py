@@ -113,3 +113,25 @@ def test_another_kind_of_change_needs_nothing_new_in_the_search(builder, tmp_pat
     best = next(search(builder, plain, start, proposers).improvements(Budget()))
     assert best.size < start.size and proposer.savings["harmed.cc.o"] > 0
     assert with_inlining or list(best.policy.exceptions.heuristic_modules) == ["harmed.cc.o"]
+
+
+class ToModel(ToHeuristic):
+    @classmethod
+    def apply(cls, changes, policy, base):
+        listed, gone = policy.exceptions.heuristic_modules, {change.module for change in changes}
+        return policy.with_exceptions(
+            heuristic_modules={m: listed[m] for m in listed.keys() - gone}
+        )
+
+
+def test_a_winner_that_loses_in_the_confirming_build_is_left_out(builder, tmp_path):
+    harmed = projects.HARMED + projects.HARMED.replace("big", "large").replace("user", "other")
+    corpus = load(projects.corpus(tmp_path, {"harmed.cc": harmed, **projects.sources(1)}))
+    plain, proposer = builds.baseline(builder, corpus), ToHeuristicProposer()
+    changes = proposer.propose(plain, None)
+    start = builder.build(plain, ToHeuristic.apply(changes, Policy(eager()), plain))
+    proposer.kind = ToModel
+    climb = search(builder, plain, start, [proposer])
+    assert climb._adopt([Winner(ToModel(**vars(each)), 100) for each in changes])
+    assert list(climb.build.policy.exceptions.heuristic_modules) == ["harmed.cc.o"]
+    assert climb.build.size < builder.build(plain, Policy(eager())).size < start.size
