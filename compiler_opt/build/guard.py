@@ -1,6 +1,5 @@
 """Holds the builds of a search to what the plain build does: see `link.checks`."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -43,20 +42,19 @@ def inspect(
     with_stack: bool = False,
     bare_metal: bool | None = None,
 ) -> Inspection:
-    found = checks.inspect(
+    bare_metal = is_bare_metal(program) if bare_metal is None else bare_metal
+    triple, _ = next(_sampled_targets(program), ("", False))
+    tools = (linker.manager, linker.toolchain.clang)
+    return checks.inspect(
         linker.manager,
         linker.toolchain,
         images,
         objects,
         standard_link=program.uses_standard_link,
-        bare_metal=is_bare_metal(program) if bare_metal is None else bare_metal,
+        bare_metal=bare_metal,
         with_stack=with_stack,
+        libraries=() if bare_metal else system_libraries.symbols(*tools, triple),
     )
-    if found.bare_metal:
-        return found
-    triple, _ = next(_sampled_targets(program), ("", False))
-    libraries = system_libraries.symbols(linker.manager, linker.toolchain.clang, triple)
-    return dataclasses.replace(found, libraries=libraries)
 
 
 class Guard:

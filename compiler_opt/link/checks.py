@@ -53,7 +53,7 @@ class Inspection:
     # The demangled form of the symbols that a violation or the report is likely to name.
     demangled: dict[bytes, str]
     # The symbols of each system library that the program may be linked with.
-    libraries: Sequence[frozenset[bytes]] = ()
+    libraries: Sequence[frozenset[bytes]]
 
     @property
     def unchecked(self) -> tuple[str, ...]:
@@ -74,6 +74,7 @@ def inspect(
     standard_link: bool,
     bare_metal: bool,
     with_stack: bool = False,
+    libraries: Sequence[frozenset[bytes]] = (),
 ) -> Inspection:
     """Reads the images of one program, and its modules' objects by name.
 
@@ -95,7 +96,11 @@ def inspect(
         placed |= ids
     result = symbols.result()
     demangled = _demangle(manager, toolchain, {*result.needs, *_notable(found)})
-    return Inspection(frozenset(placed), bare_metal, result, tuple(found), demangled)
+    if not standard_link:
+        # This link had its libraries, so what it left undefined is in none of them.
+        missing = {name for name, need in result.needs.items() if need is undefined.Need.IN_IMAGE}
+        libraries = [each - missing for each in libraries]
+    return Inspection(frozenset(placed), bare_metal, result, tuple(found), demangled, libraries)
 
 
 def violations(

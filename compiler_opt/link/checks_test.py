@@ -66,6 +66,14 @@ def test_a_symbol_that_a_library_defines_is_fine(builder, toolchain, library):
     assert len(texts(inlined, called)) == (library is None)
 
 
+@pytest.mark.parametrize(("link", "is_allowed"), [("--gc-sections", True), ("-shared", False)])
+def test_a_system_library_excuses_only_what_a_real_link_discards(builder, link, is_allowed):
+    source = DEAD_BRANCH + "int known(void); int first(void) { return known(); }"
+    options = {"bare_metal": False, "libraries": [frozenset((b"known", b"nobody"))]}
+    called, inlined = builder.both(source, HOSTED, link, **options)
+    assert (texts(inlined, called) == []) == is_allowed
+
+
 def test_a_template_instance_that_another_object_needs(builder):
     sources = {
         "a.cc": "template <class T> INLINED T twice(T x) { return x + x; }"

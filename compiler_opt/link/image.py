@@ -52,16 +52,12 @@ def read_layout(
         if int(size, 16)
     ]
     extra = _bytes_beyond_code(image, symbols) if kind is Format.ELF else {}
-    if tables:
-        for address, size in {
-            at: tables[name] for name, at, _ in symbols if name in tables
-        }.items():
-            extra[address] = extra.get(address, 0) + size
+    in_tables = {at: tables[name] for name, at, _ in symbols if tables and name in tables}
     layout: Layout = {}
     for symbol, address, size in symbols:
         if symbol.startswith(outlined.PREFIX):
             continue
-        function, size = symbol_id(symbol), size + extra.get(address, 0)
+        function, size = symbol_id(symbol), size + extra.get(address, 0) + in_tables.get(address, 0)
         if function not in layout:
             layout[function] = Placement(address, size)
         elif layout[function].address != address:

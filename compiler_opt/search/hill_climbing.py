@@ -19,7 +19,7 @@ from compiler_opt.settings import SearchSettings
 
 # Changes to one function are combined for as long as they keep this part of their own savings.
 _ADDS_UP = 0.5
-# Changes that lose in their confirming build are taken out again, if they cost this part of it.
+# Winners that lose in the confirming build are taken out, if they cost this part of its gain.
 _WORTH_REBUILDING = 0.15
 _MAX_GROUPS = 16
 _AGEING = 0.8
