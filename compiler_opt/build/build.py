@@ -69,6 +69,11 @@ class Build:
     def rows(self) -> int:
         return int(self._starts[-1])
 
+    @property
+    def is_changeable(self) -> bool:
+        """Whether a policy may answer a question or make a choice in some module."""
+        return any(each.decisions or each.functions for each in self.compiles)
+
     def within(self, other: "Build") -> bool:
         """Whether no program is larger than it is in `other`."""
         return all(map(operator.le, self.sizes, other.sizes))

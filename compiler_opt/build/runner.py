@@ -242,8 +242,7 @@ class CompilationRunner:
         )
         if not dumped:
             return compiled
-        # The launcher checks a module while clang waits for its first answer, so it must have one.
-        symbols = dumped[0].functions if decisions and not cold_only else []
+        symbols = [] if cold_only else dumped[0].functions
         return dataclasses.replace(
             compiled,
             target=dumped[0].target,
@@ -284,7 +283,7 @@ class CompilationRunner:
         )
         inliner_modes.run(self.manager, self.toolchain, request, log)
         if not log.answers:
-            return self._no_decisions
+            return dataclasses.replace(self._no_decisions)  # `OptimizedBitcode` goes by identity.
 
         inlined = np.array(log.answers)
         recorded = {"inlined": inlined, "by_model": np.array(log.by_model or inlined)}

@@ -30,6 +30,8 @@ _ANSWERS = (bytes(8), (1).to_bytes(8, sys.byteorder))
 _HEADER = b'{"features"'
 _OBSERVATION = b'{"observation"'
 _CONTEXT = b'{"context"'
+# Not clang's: whoever writes this line gets one back, once all before it has been dealt with.
+SYNC = "sync"
 # The driver's and cc1's flags that give a profile or take it away.
 _PROFILE_FLAGS = (
     *("-fprofile-use", "-fprofile-instr-use", "-fprofile-sample-use", "-fauto-profile="),
@@ -164,6 +166,8 @@ class Channel:
                     reply = self._recording(make_advisor(self.names))
             elif line.startswith(_CONTEXT) and line.endswith(b"\n") and is_allocator and allocate:
                 reply = allocate(quick_json.loads(line)["context"])
+            elif line == f"{SYNC}\n".encode():
+                os.write(self._answers, b"\n")
 
     def _recording(self, advise: Advisor) -> Callable[[bytes], bytes]:
         def reply(observation: bytes) -> bytes:

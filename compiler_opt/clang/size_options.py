@@ -1,11 +1,14 @@
 """The LLVM options that a policy may set. The launcher refuses all others.
 
-Each one turns off an optional transformation, or moves a threshold of one that is on anyway. None
-touches the ABI, floating point, hardening, unwinding or tail calls.
+Each one turns off an optional transformation, or moves a threshold or heuristic of one that is on
+anyway. None touches the ABI, floating point, hardening, unwinding or tail calls.
 """
 
+# Orders a function's blocks for the fewest jumps, and not by how likely they are. Since LLVM 20.
+FEWEST_JUMPS = "-apply-ext-tsp-for-size"
 # Those that paid most often come first.
 OPTIONS = (
+    FEWEST_JUMPS,
     "-regalloc-csr-first-time-cost=100",
     "-sink-common-insts",
     "-enable-pre=0",
@@ -22,6 +25,9 @@ OPTIONS = (
     "-enable-gvn-memdep=0",
     "-disable-lsr",
     "-enable-shrink-wrap=0",
+    "-enable-shrink-wrap-region-split=0",
+    "-enable-load-in-loop-pre=0",
+    "-pre-RA-sched=source",
     "-disable-x86-lea-opt",
     "-optsize-jump-table-density=120",
     "-min-jump-table-entries=12",

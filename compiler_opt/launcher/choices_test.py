@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from compiler_opt.clang import allocation_order, machine_code
+from compiler_opt.clang.size_options import FEWEST_JUMPS
 from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.testing import commands, loops, projects
@@ -100,15 +101,32 @@ def test_an_error_is_shown_once_and_leaves_no_object(project):
     assert not (project.folder / "loops0.o").exists()
 
 
-@pytest.mark.parametrize("is_asked_about", [True, False])
-def test_a_file_that_gets_a_function_with_a_section_stays_plain(project, is_asked_about):
+def add_placed_function(project, is_asked_about):
     source = project.folder / "loops0.c"
     text = source.read_text()
     if not is_asked_about:
         text = "unsigned effect(unsigned);\n" + text[text.rindex("unsigned calls_") :]
     source.write_text(text + '__attribute__((section(".ram"))) ' + NEW_FUNCTION)
+
+
+@pytest.mark.parametrize("is_asked_about", [True, False])
+def test_a_file_that_gets_a_function_with_a_section_stays_plain(project, is_asked_about):
+    add_placed_function(project, is_asked_about)
     plain = project.compile("clang", FLAGS, "loops0.c")
     assert project.compile("$L clang", FLAGS, "loops0.c") == plain
+
+
+def test_ccache_stores_no_object_before_the_launcher_has_seen_its_module(project):
+    """With no question to ask, clang ends while the launcher is stopped."""
+    add_placed_function(project, is_asked_about=False)
+    module = "loops0.c.o"
+    project.tune(model_modules={module: "loops0.c"}, options={module: [FEWEST_JUMPS]})
+    pause = "kill -STOP $LAUNCHER; (sleep 1; kill -CONT $LAUNCHER) >/dev/null 2>&1 &"
+    body = f'case " $* " in *" -E "*) ;; *interactive*) {pause} ;; esac; exec clang "$@"'
+    project.script("clang-paused", body)
+    launcher = "sh -c 'export LAUNCHER=$$; exec $L \"$@\"' - ccache ./clang-paused"
+    plain = project.compile("clang", FLAGS, "loops0.c")
+    assert [project.compile(launcher, FLAGS, "loops0.c") for _ in range(2)] == [plain, plain]
 
 
 def test_a_file_at_another_level_stays_plain(project):

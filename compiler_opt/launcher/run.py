@@ -5,7 +5,7 @@ from _collections_abc import Callable
 
 from compiler_opt.clang import channel, ir_dump
 from compiler_opt.clang.driver_command import DriverCommand
-from compiler_opt.launcher import attempt, child, compiler, messages, streams
+from compiler_opt.launcher import attempt, caches, child, compiler, messages, streams
 from compiler_opt.launcher.attempt import Attempt, ChannelFolder
 from compiler_opt.launcher.step import Retry, Step
 from compiler_opt.policy import files
@@ -71,6 +71,8 @@ def converse(words: list[str], command: DriverCommand, steps: list[Step]) -> tup
         ours = command.with_flags(words, flags)
         # A driver that is ended halfway leaves its temporary objects. They go with the folder.
         environment = {"TMPDIR": folder.path} if command.links else {}
+        if any(step.choices for step in steps):
+            environment |= caches.store_only_checked(f"{folder.for_clang}/{name}")
         try:
             result = folder.converse(ours, name, make_advisor, allocate, environment)
             for step in steps:

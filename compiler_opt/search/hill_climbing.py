@@ -23,6 +23,8 @@ _ADDS_UP = 0.5
 _WORTH_REBUILDING = 0.15
 _MAX_GROUPS = 16
 _AGEING = 0.8
+# After a kind has failed the guard, this many of its trials are checked too, not just its winners.
+_TRIALS_CHECKED = 6
 # A step counts as at least this many builds, since it links however little it compiles.
 _FEWEST_BUILDS = 0.5
 
@@ -79,6 +81,7 @@ class Search:
         self._changed: frozenset[int] = frozenset()
         # The kinds whose changes to one function have turned out not to add up.
         self._kept_apart: set[type[Change]] = set()
+        self._trials_to_check = collections.Counter[type[Change]]()
         # The trials up to the last improvement, and those since.
         self._trials_before = self._trials_since = 0
 
@@ -111,7 +114,7 @@ class Search:
     def is_exhausted(self) -> bool:
         """Late gains come ever further apart, so the wait for one grows with the search."""
         patience = max(self._settings.patience, self._trials_before)
-        if not self.build.rows or self._turns.is_over:
+        if not self.build.is_changeable or self._turns.is_over:
             return True
         return self._trials_since >= patience and self._turns.all_have_joined
 
@@ -175,9 +178,9 @@ class Search:
         trial = Trial.conclude(self._builder.linker, unlinked, changes)
         savings = [each.saved - each.disputed for each in trial.credits()]
         suspects: frozenset[int] = frozenset()
-        if trial.build and max(savings, default=0) >= 1:
+        if trial.build and max(savings, default=0) >= 1 and self._is_checked(type(changes[0])):
             # Finding the harmful winners now saves the build that would fail to confirm them.
-            suspects = self._guard.suspects(trial.build) or suspects
+            suspects = self._suspects(trial.build, changes) or suspects
         for change, saved in zip(changes, savings, strict=True):
             saved = saved if suspects.isdisjoint(change.functions) else -math.inf
             self._proposers[type(change)].record(change, saved)
@@ -189,6 +192,17 @@ class Search:
                 elif not change.is_exclusive:
                     self._retries.append(Winner(change, saved))
         self._trials_since += 1
+
+    def _is_checked(self, kind: type[Change]) -> bool:
+        """Whether this trial is. A check costs about as much as compiling a few modules."""
+        self._trials_to_check[kind] -= 1
+        return self._trials_to_check[kind] >= 0
+
+    def _suspects(self, build: Build, changes: Sequence[Change]) -> frozenset[int] | None:
+        if (suspects := self._guard.suspects(build)) is not None:
+            for kind in set(map(type, changes)):
+                self._trials_to_check[kind] = _TRIALS_CHECKED
+        return suspects
 
     def _confirm(self, kind: type[Change]) -> bool:
         """Builds the winners together. If that does not pay, tries those that still did."""
@@ -225,7 +239,7 @@ class Search:
                 self._groups.append(paid)
             return False
         build, winners = self._without_losers(trial, build, winners)
-        if (suspects := self._guard.suspects(build)) is not None:
+        if (suspects := self._suspects(build, changes)) is not None:
             harmless = [each for each in winners if suspects.isdisjoint(each.change.functions)]
             touching = [each for each in winners if not suspects.isdisjoint(each.change.functions)]
             self._halve(touching or winners)
