@@ -75,17 +75,17 @@ class CloningSettings:
 
 @dataclasses.dataclass(frozen=True)
 class PpoSettings:
-    # Gradient steps per round, on that round's labels.
-    steps: Count = 20
-    batch_size: Positive = 256
+    # Batches per round. With None, PPO runs only if cloning does not. See `Settings.ppo_steps`.
+    steps: Count | None = None
+    batch_size: Positive = 512
     sequence_length: Positive = 1
-    learning_rate: Amount = 3e-4
+    learning_rate: Amount = 1e-3
     adam_epsilon: Amount = 1e-7
     # The rest go to tf-agents' PPOAgent as they are.
     importance_ratio_clipping: Amount = 0.2
     entropy_regularization: Amount = 0.003
     policy_l2_reg: Amount = 0.0
-    num_epochs: Positive = 1
+    num_epochs: Positive = 3
     log_prob_clipping: Amount = 0.0
     gradient_clipping: Amount | None = None
     check_numerics: bool = False
@@ -171,3 +171,9 @@ class Settings:
     training: TrainingSettings = TrainingSettings()
     evolution: EvolutionSettings = EvolutionSettings()
     search: SearchSettings = SearchSettings()
+
+    @property
+    def ppo_steps(self) -> int:
+        if self.ppo.steps is None:
+            return 0 if self.training.cloning_steps_per_label else 200
+        return self.ppo.steps

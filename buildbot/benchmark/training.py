@@ -17,8 +17,7 @@ _THRESHOLDS = (15, 25, 40)
 _SINGLE = ("leveldb", "ninja", "yaml-cpp")
 _LEARNERS = {
     "default": (),
-    "ppo": ("TrainingSettings.cloning_steps_per_label=0", "PpoSettings.steps=300"),
-    "cloning": ("PpoSettings.steps=0",),
+    "ppo": ("TrainingSettings.cloning_steps_per_label=0",),
     "one-round": ("TrainingSettings.rounds=1", "TrainingSettings.trials_per_round=1"),
 }
 
@@ -197,7 +196,7 @@ def single(bench: Workbench, plan: Plan) -> Iterator[str]:
 
 
 def learners(bench: Workbench, plan: Plan) -> Iterator[str]:
-    labels = {"ppo": "PPO alone", "cloning": "Weighted cloning alone", "default": "Both in turn"}
+    labels = {"ppo": "PPO", "default": "Weighted cloning"}
     rows = [
         _runs_row(bench, label, _train(bench, ["yaml-cpp"], ["yaml-cpp"], plan, learner))
         for learner, label in labels.items()

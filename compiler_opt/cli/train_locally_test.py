@@ -59,10 +59,11 @@ def test_upstreams_demo_commands(toolchain, tmp_path):
         f"--gin_files={GIN}/ppo_nn_agent.gin",
         f'--gin_bindings=train_eval.warmstart_policy_dir="{warm}/saved_policy"',
         "--gin_bindings=train_eval.num_policy_iterations=2",
+        "--gin_bindings=train_eval.num_iterations=5",
     )
     assert "% smaller" in trained
     tags = EventAccumulator(str(model)).Reload().Tags()["tensors"]
-    assert {"gain/best", "loss/ppo"} <= set(tags)
+    assert {"gain/best", "loss/ppo", "loss/cloning"} <= set(tags)
     script(
         "tools/generate_default_trace",
         *(f"--data_path={corpus}", f"--policy_path={model}/saved_policy", common, *tools),

@@ -34,9 +34,9 @@ class Batches:
 
     features: np.ndarray
     rows: np.ndarray
-    actions: np.ndarray
-    # The weight of each example for cloning; its advantage for PPO.
-    values: np.ndarray
+    # The right answer at each example, and how much it matters.
+    answers: np.ndarray
+    weights: np.ndarray
 
 
 def cross_entropy(
@@ -94,7 +94,7 @@ class Cloner:
             ramps = network.encoding(batches.features[rows])
             dropout = list(self._dropout_factors(network, len(rows)))
             loss, gradients = cross_entropy(
-                weights, ramps, batches.actions[step], batches.values[step], dropout
+                weights, ramps, batches.answers[step], batches.weights[step], dropout
             )
             gradient = np.concatenate([self._clipped(each).ravel() for each in gradients]) + _TINY
             moments = moments.updated(gradient, *_BETAS)

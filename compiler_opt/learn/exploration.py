@@ -54,7 +54,8 @@ class Exploration:
         rng: np.random.Generator,
     ) -> None:
         self.program = program
-        self.labels = self._fresh = Labels.empty(len(program.build.names))
+        self.labels = Labels.empty(len(program.build.names))
+        self._fresh = 0
         self.recent_yield = 0.01
         self._builder = builder
         self._settings = settings
@@ -108,9 +109,9 @@ class Exploration:
         if self._base is not before and isinstance(before.policy.model, Network):
             self._learn(labels.from_builds(before, self._base, self._settings.credit_cap))
 
-    def take_fresh_labels(self) -> Labels:
+    def count_fresh_labels(self) -> int:
         """Those that arrived since the last call."""
-        fresh, self._fresh = self._fresh, self._fresh[:0]
+        fresh, self._fresh = min(self._fresh, len(self.labels)), 0
         return fresh
 
     def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
@@ -144,7 +145,7 @@ class Exploration:
 
     def _learn(self, *new: Labels) -> None:
         if new:
-            self._fresh = self._fresh.updated(*new)[-self._settings.max_labels :]
+            self._fresh += sum(map(len, new))
             self.labels = self.labels.updated(*new)[-self._settings.max_labels :]
 
 

@@ -1,4 +1,13 @@
-"""PPO on a network. The only module that knows tf-agents."""
+"""PPO on a network. The only module that knows tf-agents.
+
+A call site is a bandit with two actions, and a label tells what each earns: the better answer saves
+`w` bytes, the other nothing. So each batch can be collected on-policy without compiling. The
+network draws its answers, and with `p` as its probability of the better one, their advantages are
+
+    A(better) = w * (1 - p)        A(other) = -w * p
+
+The clipped objective (Schulman et al., 2017) then gets `num_epochs` updates on that batch.
+"""
 
 from typing import Any
 
@@ -19,6 +28,26 @@ with importing():
 
 # The other settings go to `PPOAgent` as they are.
 _OWN_SETTINGS = ("steps", "batch_size", "sequence_length", "learning_rate", "adam_epsilon")
+# A clone is so sure of itself that it never draws the other answer, and so could not learn it.
+# Before each round, its margins are scaled down until half of them are below this.
+_MEDIAN_MARGIN = 2.0
+
+
+def unsaturated(network: Network, features: np.ndarray) -> Network:
+    """A network that decides alike. `features` are a sample of sites, as its inputs."""
+    median = float(np.median(np.abs(network.margins(network.inputs, features))))
+    factor = np.float32(_MEDIAN_MARGIN / max(median, _MEDIAN_MARGIN))
+    *hidden, kernel, bias = network.weights
+    return Network(network.encoding, (*hidden, kernel * factor, bias * factor))
+
+
+def collect(margin: Any, is_inlining_better: Any, saving: Any, draws: Any) -> tuple[Any, Any]:
+    """The network's answers and their advantages, given a uniform draw from 0 to 1 for each."""
+    to_inline = tf.sigmoid(margin)
+    inlines = draws < to_inline
+    expected = tf.where(is_inlining_better, to_inline, 1 - to_inline)
+    earned = tf.cast(tf.equal(inlines, is_inlining_better), tf.float32)
+    return tf.cast(inlines, tf.int32), saving * (earned - expected)
 
 
 def _logits(margin: tf.Tensor) -> tf.Tensor:
@@ -35,14 +64,16 @@ class _Actor(agent_network.Network):
         ]
         self._forward = lambda features: margins(start.encoding, self.arrays, features)
 
-    def call(self, observation: tf.Tensor, step_type: Any = None, network_state: Any = ()) -> Any:
+    def margins(self, observation: tf.Tensor) -> tf.Tensor:
         margin = self._forward(tf.reshape(observation, (-1, observation.shape[-1])))
-        margin = tf.reshape(margin, tf.shape(observation)[:-1])
-        return tfp.distributions.Categorical(_logits(margin)), network_state
+        return tf.reshape(margin, tf.shape(observation)[:-1])
+
+    def call(self, observation: tf.Tensor, step_type: Any = None, network_state: Any = ()) -> Any:
+        return tfp.distributions.Categorical(_logits(self.margins(observation))), network_state
 
 
 class _NoCritic(agent_network.Network):
-    """Credit is already the difference to the policy's own choice, so the baseline is zero."""
+    """A site's value is known exactly, so there is none to learn."""
 
     def call(self, observation: tf.Tensor, step_type: Any = None, network_state: Any = ()) -> Any:
         return tf.zeros(tf.shape(observation)[:-1]), network_state
@@ -51,14 +82,17 @@ class _NoCritic(agent_network.Network):
 class Ppo:
     """For networks of the shape of `start`. Adam's moments last from one call to the next."""
 
-    def __init__(self, start: Network, settings: PpoSettings) -> None:
+    def __init__(self, start: Network, settings: PpoSettings, rng: np.random.Generator) -> None:
         spec = tf.TensorSpec((len(start.inputs),), tf.float32)
+        self._rng = rng
         self._actor = _Actor(spec, start)
+        self._first_rate = settings.learning_rate
+        self._rate = tf.Variable(settings.learning_rate, dtype=tf.float32, trainable=False)
         self._agent = PPOAgent(
             time_step_spec(spec),
             BoundedTensorSpec((), tf.int32, 0, 1),
             # The legacy Adam is one fused operator per array.
-            tf.keras.optimizers.legacy.Adam(settings.learning_rate, epsilon=settings.adam_epsilon),
+            tf.keras.optimizers.legacy.Adam(self._rate, epsilon=settings.adam_epsilon),
             self._actor,
             _NoCritic(spec),
             **{name: value for name, value in vars(settings).items() if name not in _OWN_SETTINGS},
@@ -68,35 +102,40 @@ class Ppo:
             compute_value_and_advantage_in_train=False,
             update_normalizers_in_train=False,
         )
-        whole, real = (tf.TensorSpec((None, None), dtype) for dtype in (tf.int32, tf.float32))
-        signature = (whole, whole, tf.TensorSpec((None, len(start.inputs)), tf.float32), real, real)
+        types = (tf.int32, tf.bool, tf.float32, tf.float32)
+        signature = [tf.TensorSpec((None, None), dtype) for dtype in types]
+        signature.append(tf.TensorSpec((None, len(start.inputs)), tf.float32))
         # All steps are one graph call, so that Python costs nothing per step.
         self._train = tf.function(self._steps, input_signature=signature, autograph=False)
 
     def fit(self, network: Network, batches: Batches) -> tuple[Network, float]:
-        """Maximizes the clipped objective around `network`, with a step per batch."""
-        for variable, array in zip(self._actor.arrays, network.weights, strict=True):
+        """Collects and learns from each batch in turn. Returns the new network, and the loss."""
+        start = unsaturated(network, batches.features[batches.rows[:10].ravel()])
+        for variable, array in zip(self._actor.arrays, start.weights, strict=True):
             variable.assign(array)
-        old_margins = network.margins(network.inputs, batches.features)[batches.rows]
-        whole = (each.astype(np.int32) for each in (batches.rows, batches.actions))
-        real = (each.astype(np.float32) for each in (batches.features, batches.values, old_margins))
-        loss = float(self._train(*whole, *real))
+        draws = self._rng.random(batches.rows.shape)
+        real = (each.astype(np.float32) for each in (batches.weights, draws, batches.features))
+        loss = float(self._train(batches.rows.astype(np.int32), batches.answers, *real))
         return Network(network.encoding, tuple(each.numpy() for each in self._actor.arrays)), loss
 
-    def _steps(self, rows: Any, actions: Any, features: Any, advantages: Any, old: Any) -> Any:
+    def _steps(self, rows: Any, better: Any, savings: Any, draws: Any, features: Any) -> Any:
+        count = tf.shape(rows)[0]
+
         def step(index: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            advantage = advantages[index][None]
+            # The rate falls to zero, so that the result is not the last batch's noise.
+            self._rate.assign(self._first_rate * tf.cast(1 - index / count, tf.float32))
+            seen = tf.gather(features, rows[index])[None]
+            margin = self._actor.margins(seen)
+            taken, advantage = collect(margin, *(each[index] for each in (better, savings, draws)))
             zeros, middle = tf.zeros_like(advantage), tf.fill(tf.shape(advantage), StepType.MID)
             info = {
-                "dist_params": {"logits": _logits(old[index][None])},
+                "dist_params": {"logits": _logits(margin)},
                 "value_prediction": zeros,
                 "return": advantage,
                 "advantage": advantage,
             }
-            seen, taken = tf.gather(features, rows[index])[None], actions[index][None]
             batch = Trajectory(middle, seen, taken, info, middle, zeros, zeros)
             return index + 1, total + self._agent.train(batch).loss
 
-        count = tf.shape(actions)[0]
         _, total = tf.while_loop(lambda at, _: at < count, step, (0, 0.0), parallel_iterations=1)
         return total / tf.cast(count, tf.float32)

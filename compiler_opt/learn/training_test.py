@@ -26,11 +26,7 @@ def network(root):
 @pytest.mark.parametrize(
     "learner",
     [
-        {
-            "ppo": PpoSettings(steps=100, learning_rate=1e-3),
-            "cloning_steps_per_label": 0,
-            "rounds": 15,
-        },
+        {"ppo": PpoSettings(), "cloning_steps_per_label": 0, "rounds": 2},
         {"rounds": 2},
     ],
     ids=["ppo", "cloning"],
@@ -43,8 +39,9 @@ def test_each_learner_finds_a_gain_that_the_heuristic_misses(builder, corpus, tm
 
 def test_a_seed_repeats_a_run_on_a_single_module(builder, tmp_path):
     corpus = load(projects.corpus(tmp_path, projects.sources(1)))
+    both = PpoSettings(steps=20)
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
-        assert train(builder, corpus, tmp_path / name, PpoSettings(), seed, rounds=2).gain > 0.1
+        assert train(builder, corpus, tmp_path / name, both, seed, rounds=2).gain > 0.1
     assert network(tmp_path / "a") == network(tmp_path / "b") != network(tmp_path / "c")
 
 

@@ -114,7 +114,7 @@ class TrialLearner(Learner):
         sample = self._rng.permutation(distinct)[:_SITE_SAMPLE]
         return update.Findings(
             exploration.labels,
-            exploration.take_fresh_labels(),
+            exploration.count_fresh_labels(),
             build.features(sample),
             len(distinct) / max(len(sample), 1),
             update.emphasis(result.baseline_bytes, result.gain),

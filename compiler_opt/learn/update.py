@@ -1,4 +1,4 @@
-"""One round of learning: PPO on the new labels, then cloning of the best decisions known."""
+"""One round of learning from the labels: by cloning the better answers, by PPO, or by both."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -28,8 +28,8 @@ class Findings(NamedTuple):
     """What is known of one program."""
 
     known: Labels
-    # Those of them that are new in this round.
-    fresh: Labels
+    # How many of them are new in this round.
+    fresh: int
     # The features of a sample of its distinct call sites, and how many each one stands for.
     sites: np.ndarray
     stands_for: float = 1
@@ -57,38 +57,31 @@ class Updater:
         self, network: Network, anchor: Network, programs: Sequence[Findings]
     ) -> tuple[Network, dict[str, float]]:
         """The new network, and the losses. Sites without a label are held to `anchor`'s answers."""
-        fresh = Labels.join([each.fresh.scaled(each.emphasis) for each in programs])
-        training, losses = self._settings.training, {}
-        if self._settings.ppo.steps and len(fresh):
-            network, losses["ppo"] = self._run_ppo(network, fresh)
-        if training.cloning_steps_per_label and any(len(each.known) for each in programs):
-            parts = (
-                examples(each, anchor, self._names, training.anchor_weight) for each in programs
-            )
-            steps = int(np.clip(training.cloning_steps_per_label * len(fresh), *_STEPS))
-            network, losses["cloning"] = self._clone(network, Labels.join(list(parts)), steps)
+        training, ppo, losses = self._settings.training, self._settings.ppo, {}
+        if not any(len(each.known) for each in programs):
+            return network, losses
+        parts = [examples(each, anchor, self._names, training.anchor_weight) for each in programs]
+        labels = Labels.join(parts)
+        if steps := self._settings.ppo_steps:
+            from compiler_opt.learn.ppo import Ppo
+
+            self._ppo = self._ppo or Ppo(network, ppo, self._rng)
+            batches = self._batches(network, labels, steps, ppo.batch_size * ppo.sequence_length)
+            network, losses["ppo"] = self._ppo.fit(network, batches)
+        if training.cloning_steps_per_label:
+            fresh = sum(each.fresh for each in programs)
+            steps = int(np.clip(training.cloning_steps_per_label * fresh, *_STEPS))
+            batches = self._batches(network, labels, steps, _BATCH_SIZE)
+            rate = training.cloning_learning_rate
+            network, losses["cloning"] = self._cloner.fit(network, batches, rate)
         return network, losses
 
-    def _run_ppo(self, network: Network, fresh: Labels) -> tuple[Network, float]:
-        from compiler_opt.learn.ppo import Ppo
-
-        settings = self._settings.ppo
-        self._ppo = self._ppo or Ppo(network, settings)
-        shape = (settings.steps, settings.batch_size * settings.sequence_length)
-        # Each label is a pair of builds: its answer has the advantage +w, the other answer -w.
-        rows, is_better = self._rng.integers(len(fresh), size=shape), self._rng.random(shape) < 0.5
-        advantages = np.where(is_better, fresh.weight[rows], -fresh.weight[rows])
-        features = fresh.features[:, columns(network.inputs, self._names)]
-        actions = fresh.inline[rows] == is_better
-        return self._ppo.fit(network, Batches(features, rows, actions, advantages))
-
-    def _clone(self, network: Network, labels: Labels, steps: int) -> tuple[Network, float]:
+    def _batches(self, network: Network, labels: Labels, steps: int, size: int) -> Batches:
         # Drawing by the root of the weight shows light examples more often, and less loudly.
         roots = np.sqrt(labels.weight)
-        rows = self._rng.choice(len(roots), (steps, _BATCH_SIZE), p=roots / roots.sum())
+        rows = self._rng.choice(len(roots), (steps, size), p=roots / roots.sum())
         features = labels.features[:, columns(network.inputs, self._names)]
-        batches = Batches(features, rows, labels.inline[rows], roots[rows] / roots[rows].mean())
-        return self._cloner.fit(network, batches, self._settings.training.cloning_learning_rate)
+        return Batches(features, rows, labels.inline[rows], roots[rows] / roots[rows].mean())
 
 
 def examples(program: Findings, anchor: Network, names: Sequence[str], guess: float) -> Labels:

@@ -40,7 +40,9 @@ def updated(network, *programs, settings=SMALL):
 def test_examples_are_the_labels_and_a_guess_at_each_other_site():
     known = labels((40, 2, True, 100), (60, 0, False, 10))
     sites = np.array([(40, 2), (60, 0), (-20, 0)], np.int32)
-    found = update.examples(Findings(known, known, sites, 3, emphasis=2), HEURISTIC, NAMES, 0.1)
+    found = update.examples(
+        Findings(known, len(known), sites, 3, emphasis=2), HEURISTIC, NAMES, 0.1
+    )
     assert found.features[:, 0].tolist() == [40, 60, 60, -20]
     assert found.inline.tolist() == [True, False, False, True]
     # A label that confirms the heuristic counts 1.5 times. A guess stakes half its cost, 3 times.
@@ -57,7 +59,7 @@ def test_it_learns_a_label_and_keeps_the_anchors_answers_elsewhere(clone):
     known = labels(*[(cost, 2, True, 100) for cost in range(5, 45, 5)])
     training = TrainingSettings(anchor_weight=5, cloning_steps_per_label=200)
     settings = dataclasses.replace(SMALL, training=training)
-    network, losses = updated(clone, Findings(known, known, SITES), settings=settings)
+    network, losses = updated(clone, Findings(known, len(known), SITES), settings=settings)
     assert inlined(clone) == inlined(HEURISTIC) and list(losses) == ["cloning"]
     assert inlined(network) - inlined(clone) == {(cost, 2) for cost in range(5, 45, 5)}
     assert inlined(network) >= inlined(clone)
@@ -66,17 +68,25 @@ def test_it_learns_a_label_and_keeps_the_anchors_answers_elsewhere(clone):
 def test_where_programs_disagree_the_one_with_more_at_stake_wins(clone):
     wants, refuses = labels((5, 2, True, 100)), labels((5, 2, False, 100))
     for emphasis, expected in ((10, True), (0.1, False)):
-        programs = Findings(wants, wants, SITES, 1, emphasis), Findings(refuses, refuses, SITES)
+        programs = (
+            Findings(wants, len(wants), SITES, 1, emphasis),
+            Findings(refuses, len(refuses), SITES),
+        )
         assert ((5, 2) in inlined(updated(clone, *programs)[0])) == expected
 
 
 def test_without_labels_the_network_stays(clone):
-    assert updated(clone, Findings(labels(), labels(), SITES)) == (clone, {})
+    assert updated(clone, Findings(labels(), 0, SITES)) == (clone, {})
 
 
-def test_ppo_alone_moves_a_margin_towards_the_better_answer(clone):
-    known, training = labels((5, 2, True, 100)), TrainingSettings(cloning_steps_per_label=0)
+def test_ppo_alone_turns_a_clone_that_is_sure_of_itself(clone):
+    *hidden, kernel, bias = clone.weights
+    sure = Network(clone.encoding, (*hidden, 10 * kernel, 10 * bias))
+    known = labels(*[(cost, 2, True, 100) for cost in range(5, 45, 5)])
+    assert np.median(sure.margins(NAMES, known.features)) < -20
+    training = TrainingSettings(anchor_weight=5, cloning_steps_per_label=0)
     settings = dataclasses.replace(SMALL, ppo=PpoSettings(), training=training)
-    network, losses = updated(clone, Findings(known, known, SITES), settings=settings)
+    network, losses = updated(sure, Findings(known, len(known), SITES), settings=settings)
     assert list(losses) == ["ppo"]
-    assert network.margins(NAMES, known.features) > clone.margins(NAMES, known.features)
+    assert inlined(network) > inlined(sure) | {(cost, 2) for cost in range(5, 30, 5)}
+    assert max(cost for cost, _ in inlined(network)) < 45

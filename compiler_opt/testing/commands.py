@@ -3,14 +3,6 @@
 import subprocess
 import sys
 
-# For shell scripts. The search gives up sooner than for a user, since test programs have few calls.
-IMPATIENT = """compiler-opt() {
-  command compiler-opt "$@" --num_workers=1 --gin_bindings=SearchSettings.steps_per_kind=1 \\
-    --gin_bindings=SearchSettings.trials_per_step=2 --gin_bindings=TrainingSettings.rounds=1 \\
-    --gin_bindings=CloningSettings.steps=150; }
-"""
-
-
 # Enough learning for the test programs, in a few seconds.
 QUICK = [
     "CloningSettings.steps=150",
@@ -18,8 +10,11 @@ QUICK = [
     "SearchSettings.steps_per_kind=2",
     "SearchSettings.trials_per_step=2",
 ]
-# For tests of what surrounds a trainer. It starts sooner without tf-agents.
-BRIEFLY = "--gin_bindings=CloningSettings.steps=100 --gin_bindings=PpoSettings.steps=0"
+_IMPATIENT = " ".join(f"--gin_bindings={b}" for b in [*QUICK, "SearchSettings.steps_per_kind=1"])
+# For shell scripts. The search gives up sooner than for a user, since test programs have few calls.
+IMPATIENT = f'compiler-opt() {{ command compiler-opt "$@" --num_workers=1 {_IMPATIENT}; }}\n'
+# For tests of what surrounds a trainer.
+BRIEFLY = "--gin_bindings=CloningSettings.steps=100"
 
 
 def line(name, *arguments, **flags):
