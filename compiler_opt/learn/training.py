@@ -9,7 +9,7 @@ import numpy as np
 
 from compiler_opt.build import time_plan
 from compiler_opt.build.baseline import Baseline
-from compiler_opt.build.build import model_answers
+from compiler_opt.build.build import Build, model_answers
 from compiler_opt.build.builder import Builder, PendingBuild
 from compiler_opt.build.progress import Progress
 from compiler_opt.build.time_plan import Budget
@@ -65,6 +65,8 @@ class Training(contextlib.ExitStack):
 
             self._curves, export = self.enter_context(Curves(run.root)), model.export
         self.best = BestPolicy(run.root, baseline.corpus, baseline.scope, run.progress, export)
+        # Each program under the best network, if tuning is going to start from that.
+        self.best_builds: Sequence[Build] = ()
         self._is_sample = baseline.corpus.is_sample
         self._round = self._saved.round if self._saved else 0
         # The compiles that had ended when the network last changed.
@@ -191,6 +193,7 @@ class Training(contextlib.ExitStack):
         )
         builds = [program.build for program in self._programs]
         if best.consider(network, measured, model_answers(builds)):
+            self.best_builds = builds if self._run.for_tuning else ()
             if not self._run.for_tuning:
                 self._run.progress.gain(measured.gain)
             elif measured.total_gain > self._shown_gain:

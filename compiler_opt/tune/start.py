@@ -1,6 +1,7 @@
 """Where the search starts. Each build here passes the guard, and is within the plain one."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from compiler_opt.build import time_plan
 from compiler_opt.build.build import Build
 from compiler_opt.build.builder import Builder, UnlinkedBuild
-from compiler_opt.build.runner import Outcome, rule_for
+from compiler_opt.build.runner import Compiled, Outcome, rule_for
 from compiler_opt.learn import cloning
 from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.exceptions import Exceptions
@@ -47,8 +48,16 @@ class Starter:
     plain: PlainBuild
     stage: Stage
 
-    def choose(self, saved: Policy | None, model: PolicyDirectory | None) -> Start:
-        """The smallest of the saved policy, `model` and the heuristic."""
+    def choose(
+        self,
+        saved: Policy | None,
+        model: PolicyDirectory | None,
+        under_model: Sequence[Compiled] = (),
+    ) -> Start:
+        """The smallest of the saved policy, `model` and the heuristic.
+
+        `under_model` are all the modules as `model` compiles them, if those are at hand.
+        """
         output, baseline = self.stage.output, self.plain.baseline
         if not saved and not model:
             clone = self._cloned_heuristic()
@@ -62,7 +71,8 @@ class Starter:
         starts = [Start(resumed, output.policy)] if resumed else []
         if model:
             fresh = model.load(self.builder.toolchain.features)
-            starts.append(Start(self._from_tuned(fresh) or self._from_model(fresh.model), model))
+            build = self._from_tuned(fresh) or self._from_model(fresh.model, under_model)
+            starts.append(Start(build, model))
         elif saved and not resumed:
             starts.append(Start(self._from_model(saved.model), output.policy))
         best = min(starts, key=lambda start: start.build.size)
@@ -99,9 +109,10 @@ class Starter:
         repaired = build and repair.by_site(self.builder, self.plain, build)
         return repaired if repaired and repaired.within(self.plain.build) else None
 
-    def _from_model(self, model: Model) -> Build:
+    def _from_model(self, model: Model, under_model: Sequence[Compiled] = ()) -> Build:
         """Each module gets the model or the heuristic, whichever links smaller."""
-        unlinked = self._compile(self.plain.policy(model, Exceptions()))
+        alone = self.plain.policy(model, Exceptions())
+        unlinked = self._reuse(alone, under_model) if under_model else self._compile(alone)
         failed = {each.module.name: each.module.source for each in unlinked.failures}
         policy = unlinked.policy.with_exceptions(heuristic_modules=failed)
         build = dataclasses.replace(unlinked, policy=policy).link(self.builder.linker)
@@ -117,6 +128,16 @@ class Starter:
         for compiled in unlinked.failures:
             self.stage.progress.failure(compiled)
         return unlinked
+
+    def _reuse(self, policy: Policy, compiles: Sequence[Compiled]) -> UnlinkedBuild:
+        """The modules that must stay plain have no decisions in the plain build."""
+        by_name = {each.module.name: each for each in compiles}
+        changed = {
+            index: dataclasses.replace(by_name[plain.module.name], functions=plain.functions)
+            for index, plain in enumerate(self.plain.build.compiles)
+            if plain.decisions
+        }
+        return UnlinkedBuild(self.plain.build, policy, changed, [])
 
     def _mix(self, best: Build) -> Build | None:
         """Gives each module back to the heuristic if the link then shrinks.

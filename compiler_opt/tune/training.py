@@ -8,6 +8,7 @@ from typing import NamedTuple
 from compiler_opt.build import time_plan
 from compiler_opt.build.baseline import Baseline
 from compiler_opt.build.builder import Builder
+from compiler_opt.build.runner import Compiled
 from compiler_opt.build.time_plan import Budget
 from compiler_opt.learn.best_policy import NoWorkingPolicy
 from compiler_opt.learn.evaluation import Evaluation
@@ -20,8 +21,6 @@ from compiler_opt.tune.stage import Stage
 # Of what trials find, a step of tuning keeps about this part.
 _KEPT_BY_TUNING = 0.5
 _ROUNDS_COMPARED = 2
-# Three trials, and the build that measures the network.
-_BUILDS_PER_ROUND = 4
 
 
 class Trained(NamedTuple):
@@ -29,6 +28,8 @@ class Trained(NamedTuple):
     model: PolicyDirectory | None
     # Whether training had enough time on the whole program, so that later runs need not train.
     is_final: bool
+    # The modules under that model.
+    compiles: Sequence[Compiled] = ()
 
 
 def time_to_train(stage: Stage, workers: int) -> Budget | None:
@@ -43,13 +44,16 @@ def time_to_train(stage: Stage, workers: int) -> Budget | None:
     return budget if budget.seconds > time_plan.seconds_to_learn(build_seconds) else None
 
 
-def training_pays(candidates: Sequence[Evaluation], found_per_trial: float) -> bool:
-    """Whether the last rounds gained more than steps of tuning would. Both are shares of size."""
+def training_pays(candidates: Sequence[Evaluation], found_per_trial: float, trials: int) -> bool:
+    """Whether the last rounds gained more than steps of tuning would. Both are shares of size.
+
+    A round has `trials`, and the build that measures the network.
+    """
     if len(candidates) <= _ROUNDS_COMPARED + 1:
         return True
     earlier = max(each.gain for each in candidates[:-_ROUNDS_COMPARED])
     latest = max(each.gain for each in candidates[-_ROUNDS_COMPARED:])
-    by_tuning = max(_KEPT_BY_TUNING * found_per_trial, _BUILDS_PER_ROUND * LATE_RATE)
+    by_tuning = max(_KEPT_BY_TUNING * found_per_trial, (trials + 1) * LATE_RATE)
     return (latest - earlier) / _ROUNDS_COMPARED > by_tuning
 
 
@@ -70,11 +74,14 @@ def train(builder: Builder, stage: Stage, baseline: Baseline, budget: Budget) ->
         training.start()
         for _ in training.rounds():
             # Only the model reaches the modules outside a sample, so there it always pays.
-            if not is_sample and not training_pays(training.best.candidates, learner.recent_yield):
+            found = (training.best.candidates, learner.recent_yield)
+            if not is_sample and not training_pays(*found, settings.training.trials_per_round):
                 break
         try:
             training.finish()
         except NoWorkingPolicy:
             return Trained(None, is_final=True)
     enough = min(_ROUNDS_COMPARED + 1, settings.training.rounds or math.inf)
-    return Trained(training.best.directory, learner.checkpoint.round >= enough and not is_sample)
+    is_final = learner.checkpoint.round >= enough and not is_sample
+    compiles = [each for build in training.best_builds for each in build.compiles]
+    return Trained(training.best.directory, is_final, compiles)

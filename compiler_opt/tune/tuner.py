@@ -12,6 +12,7 @@ from compiler_opt.build import time_plan
 from compiler_opt.build.baseline import build_baseline
 from compiler_opt.build.build import Build, model_answers
 from compiler_opt.build.builder import Builder
+from compiler_opt.build.runner import Compiled
 from compiler_opt.clang import machine_code
 from compiler_opt.errors import UserError
 from compiler_opt.policy.directory import PolicyDirectory
@@ -49,17 +50,19 @@ def improvements(builder: Builder, stage: Stage) -> Iterator[Tuned]:
 
     sample_time = stage.budget.part(time_plan.TUNING_SAMPLE_SHARE) if stage.may_sample else None
     baseline = build_baseline(builder, stage.corpus, stage.progress, sample_time, stage.scope)
+    under_model: Sequence[Compiled] = ()
     if time_to_train:
-        model, is_trained = training.train(builder, stage, baseline, time_to_train)
+        model, is_trained, under_model = training.train(builder, stage, baseline, time_to_train)
         state = dataclasses.replace(state, trained=is_trained)
 
     plain = PlainBuild(builder, stage, baseline, saved)
     try:
-        start = Starter(builder, plain, stage).choose(saved, model)
+        start = Starter(builder, plain, stage).choose(saved, model, under_model)
     except TimedOutWithPolicy:
         _keep_saved_policy(stage, saved, model)
         yield Tuned(plain, plain.build, is_saved=False)
         return
+    del under_model  # Its objects are soon outdated.
     if start.replaces_exceptions:
         state = TuningState(state.trained)  # What failed beside the old exceptions may pay now.
     if stage.start and not saved:

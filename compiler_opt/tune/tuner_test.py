@@ -74,7 +74,7 @@ def test_a_trainers_policy_is_not_overwritten(builder, corpus, policy_dir, tmp_p
 @pytest.mark.parametrize(("sizes", "pays"), [([100, 98, 94, 90], True), ([100, 90, 91, 90], False)])
 def test_training_goes_on_while_it_gains_more_than_tuning_would(sizes, pays):
     candidates = [Evaluation((ProgramResult("p", 100, size),), 0, 0, None) for size in sizes]
-    assert training_pays(candidates, found_per_trial=0.02) == pays
+    assert training_pays(candidates, found_per_trial=0.02, trials=3) == pays
 
 
 @pytest.mark.parametrize("target", ["arm64-apple-macos11", "x86_64-w64-windows-gnu"])
