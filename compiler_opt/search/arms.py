@@ -10,14 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from compiler_opt.clang.size_options import FEWEST_JUMPS, name_of
+from compiler_opt.clang.size_options import name_of
 from compiler_opt.search.change import MOST_SAVED, Change, Proposer
 
 # An arm starts out as if it had been tried on this many bytes. The first is expected to save this
 # part of them, and each later one less.
 _PRIOR_BYTES, _PRIOR_RATE, _PRIOR_HALVING = 20_000, 0.003, 8
-# That option pays nearly everywhere, so it is tried first.
-_FEWEST_JUMPS_RATE = 0.03
 # What the log of a rate loses per earlier try in the same place, and its noise.
 _PER_TRY, _NOISE = 6, 0.4
 
@@ -43,7 +41,6 @@ class ArmProposer(Proposer):
         """`arms` are named best first. The last `repeatable` ones are new each time."""
         self.arms = list(arms)
         self._prior = _PRIOR_RATE / (1 + np.arange(len(arms)) / _PRIOR_HALVING) ** 2
-        self._prior[[arm == FEWEST_JUMPS for arm in arms]] = _FEWEST_JUMPS_RATE
         self._penalty = _PER_TRY * (np.arange(len(arms)) < len(arms) - repeatable)
         self._yields = np.zeros((2, len(arms)))
         self._tries: dict[int, np.ndarray] = {}

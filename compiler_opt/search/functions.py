@@ -93,6 +93,11 @@ class FunctionIndex:
         return tuple(sorted({self.keys[each] for each in functions if each in self.keys}))
 
 
+def size_of(functions: Iterable[int], build: Build) -> int:
+    """The bytes that they take in the image."""
+    return sum(each.size for each in set(map(build.layout.get, functions)) if each)
+
+
 def private_callees(build: Build) -> Iterator[tuple[int, int]]:
     """Each function that lives on only inside one other, and that other."""
     inlined_into = build.graph.inlined_into

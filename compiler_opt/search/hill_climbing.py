@@ -79,6 +79,8 @@ class Search:
         self._refuted: list[Change] = []
         # The functions that the last improvement changed.
         self._changed: frozenset[int] = frozenset()
+        # Each kind's part in it.
+        self._shares: dict[Proposer, float] = {}
         # The kinds whose changes to one function have turned out not to add up.
         self._kept_apart: set[type[Change]] = set()
         self._trials_to_check = collections.Counter[type[Change]]()
@@ -100,11 +102,11 @@ class Search:
                 is_better = self._confirm(proposer.kind)
             except _OutOfTime:
                 break
-            saved = _gained(before, self.build) / before.size if is_better else 0
-            self._turns.record(
-                proposer, saved, max((self._spent - spent) / per_build, _FEWEST_BUILDS)
-            )
+            self._turns.record(proposer, max((self._spent - spent) / per_build, _FEWEST_BUILDS))
             if is_better:
+                # The last trial of a step ends in the next, which may be another kind's.
+                for each, share in self._shares.items():
+                    self._turns.credit(each, share * _gained(before, self.build) / before.size)
                 yield self.build
             if is_last or self._turns.best_rate < least_rate:
                 break
@@ -246,9 +248,11 @@ class Search:
             if touching and harmless:
                 self._groups.append(harmless)
             return False
-        per_byte = (self.build.size - build.size) / sum(winner.saved for winner in winners)
+        self._shares, total = collections.defaultdict(float), sum(each.saved for each in winners)
         for change, saved in winners:
-            self.saved[self._proposers[type(change)].name] += per_byte * saved
+            self._shares[self._proposers[type(change)]] += saved / total
+        for proposer, share in self._shares.items():
+            self.saved[proposer.name] += share * (self.build.size - build.size)
         self.build, self._changed = build, all_functions([each.change for each in winners])
         for proposer in self._proposers.values():
             proposer.age(_AGEING)

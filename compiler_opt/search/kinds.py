@@ -7,10 +7,10 @@ from compiler_opt.build.build import Build
 from compiler_opt.build.builder import Builder
 from compiler_opt.clang import allocation_order, function_level, passes, size_options, toolchain
 from compiler_opt.search.change import Proposer
-from compiler_opt.search.functions import FunctionIndex
+from compiler_opt.search.functions import FunctionIndex, size_of
 from compiler_opt.search.inlining import InliningProposer
 from compiler_opt.search.levels import LevelProposer
-from compiler_opt.search.options import OptionProposer
+from compiler_opt.search.options import BlockOrderProposer, OptionProposer
 from compiler_opt.search.passes import BackEndSkipProposer, SkipProposer
 from compiler_opt.search.registers import OrderProposer
 
@@ -40,6 +40,9 @@ def proposers(builder: Builder, plain: Build, kinds: Collection[str] = KINDS) ->
     if set(kinds) - {INLINING} and (index := FunctionIndex(plain)).keys:
         known = toolchain.llvm_options(builder.manager, builder.toolchain.clang)
         options = [each for each in size_options.OPTIONS if size_options.name_of(each) in known]
+        if size_options.FEWEST_JUMPS in options:
+            options.remove(size_options.FEWEST_JUMPS)
+            found.insert(0, BlockOrderProposer(index))
         found.append(OptionProposer(index, options))
         folds = index.folds(plain)
         if folds and function_level.OPTION in known:
@@ -50,8 +53,9 @@ def proposers(builder: Builder, plain: Build, kinds: Collection[str] = KINDS) ->
             found += [SkipProposer(index), BackEndSkipProposer(index, target)]
         if folds and size_options.name_of(allocation_order.OPTION) in known:
             found.append(OrderProposer(index))
-        if any(len(modules) > 1 for modules in index.module_groups(plain)):
-            # Where much code folds, these two pay little, and each trial costs a whole build.
+        groups = index.module_groups(plain).values()
+        if 2 * max(size_of(each, plain) for each in groups) > plain.code_size:
+            # With most code in one module, or folded across them, a build tests few of these two.
             found.sort(key=lambda each: isinstance(each, OptionProposer | SkipProposer))
     return [each for each in found if each.name in kinds]
 
@@ -97,14 +101,19 @@ class Turns:
             return self._waiting.pop(0)
         return best
 
-    def record(self, kind: Proposer, saved: float, builds: float) -> None:
+    def record(self, kind: Proposer, builds: float) -> None:
+        """Notes a step, before its `credit`."""
         earlier = self._recent.get(kind, (0, 0))
-        self._recent[kind] = (_MEMORY * earlier[0] + saved, _MEMORY * earlier[1] + builds)
+        self._recent[kind] = (_MEMORY * earlier[0], _MEMORY * earlier[1] + builds)
         waited = {other: since + builds for other, since in self._builds_since.items()}
         self._builds_since = waited | {kind: 0}
         self._steps_left[kind] -= 1
         if not self._steps_left[kind]:
             del self._recent[kind]
+
+    def credit(self, kind: Proposer, saved: float) -> None:
+        if recent := self._recent.get(kind):
+            self._recent[kind] = (recent[0] + saved, recent[1])
 
     def _expected_rate(self, kind: Proposer) -> float:
         return self._rate(kind) + _RECOVERY * self._builds_since[kind]

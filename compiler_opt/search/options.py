@@ -7,11 +7,12 @@ from typing import ClassVar
 import numpy as np
 
 from compiler_opt.build.build import Build
+from compiler_opt.clang.size_options import FEWEST_JUMPS
 from compiler_opt.link.image import module_id
 from compiler_opt.policy.policy import Policy
 from compiler_opt.search.arms import ArmChange, ArmProposer, set_entry
-from compiler_opt.search.change import Change, all_functions
-from compiler_opt.search.functions import FunctionIndex
+from compiler_opt.search.change import Change, Proposer, Winner, all_functions
+from compiler_opt.search.functions import FunctionIndex, size_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,8 +49,40 @@ class OptionProposer(ArmProposer):
         groups = {modules: each for modules, each in groups.items() if used.isdisjoint(each)}
         arms = self.pull([module_id(modules[0]) for modules in groups], rng)
         for (modules, functions), arm in zip(groups.items(), arms, strict=False):
-            size = sum(each.size for each in {base.layout.get(f) for f in functions} if each)
             option, old = self.arms[arm], base.policy.exceptions.options.get(modules[0], ())
-            where = (frozenset(functions), frozenset[int](), arm, size)
+            where = (frozenset(functions), frozenset[int](), arm, size_of(functions, base))
             changes.append(OptionChange(*where, modules, option, option not in old))
         return changes
+
+
+class BlockOrderChange(OptionChange):
+    pass
+
+
+class BlockOrderProposer(Proposer):
+    """`FEWEST_JUMPS` pays in nearly every module, so it needs no trial before its confirmation."""
+
+    name = OptionProposer.name
+    kind: ClassVar[type[Change]] = BlockOrderChange
+
+    def __init__(self, index: FunctionIndex) -> None:
+        self._index = index
+        self._has_had_turn = self._was_offered = False
+
+    def propose(
+        self, base: Build, rng: np.random.Generator, taken: Sequence[Change] = ()
+    ) -> list[OptionChange]:
+        self._has_had_turn = True
+        return []
+
+    def to_confirm(self, winners: Sequence[Winner], base: Build) -> Sequence[Winner]:
+        if self._was_offered or not self._has_had_turn:
+            return winners
+        self._was_offered, stored = True, base.policy.exceptions.options
+        return [
+            Winner(
+                BlockOrderChange(frozenset(own), frozenset(), 0, 0, names, FEWEST_JUMPS, True), 1
+            )
+            for names, own in self._index.module_groups(base).items()
+            if FEWEST_JUMPS not in stored.get(names[0], ()) and size_of(own, base)
+        ]
