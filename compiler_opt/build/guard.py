@@ -40,11 +40,15 @@ def inspect(
     images: Sequence[Path],
     objects: Mapping[str, bytes],
     with_stack: bool = False,
-    bare_metal: bool | None = None,
+    plain: Inspection | None = None,
 ) -> Inspection:
-    bare_metal = is_bare_metal(program) if bare_metal is None else bare_metal
-    triple, _ = next(_sampled_targets(program), ("", False))
-    tools = (linker.manager, linker.toolchain.clang)
+    """`plain` is that of another build of the program. It spares reading the commands again."""
+    bare_metal, libraries = plain.bare_metal if plain else is_bare_metal(program), []
+    if plain:
+        libraries = list(plain.libraries)
+    elif not bare_metal:
+        triple, _ = next(_sampled_targets(program), ("", False))
+        libraries = system_libraries.symbols(linker.manager, linker.toolchain.clang, triple)
     return checks.inspect(
         linker.manager,
         linker.toolchain,
@@ -53,7 +57,7 @@ def inspect(
         standard_link=program.uses_standard_link,
         bare_metal=bare_metal,
         with_stack=with_stack,
-        libraries=() if bare_metal else system_libraries.symbols(*tools, triple),
+        libraries=libraries,
     )
 
 
@@ -79,7 +83,7 @@ class Guard:
         found = []
         for program in build.programs:
             plain = self._plain[program.name]
-            changed = self._inspect(build, program, plain.bare_metal)
+            changed = self._inspect(build, program, plain)
             found += checks.violations(plain, changed, self._stack_growth)
         return found
 
@@ -88,9 +92,9 @@ class Guard:
         found = self.violations(build)
         return frozenset().union(*(each.functions for each in found)) if found else None
 
-    def _inspect(self, build: Build, program: Program, bare_metal: bool | None) -> Inspection:
+    def _inspect(self, build: Build, program: Program, plain: Inspection | None) -> Inspection:
         objects = objects_of(program, {each.module.name: each.object for each in build.compiles})
         with self._linker.images(program, objects) as images:
             # The real link's objects were bitcode, so there are none to compare with.
             compared = {} if program.name in self._real else objects
-            return inspect(self._linker, program, images, compared, bare_metal=bare_metal)
+            return inspect(self._linker, program, images, compared, plain=plain)

@@ -15,6 +15,7 @@ from compiler_opt.launcher.advice import Advice
 from compiler_opt.launcher.attempt import Attempt
 from compiler_opt.launcher.linking import TEMPORARY_FILES, WARNINGS, decider_in_link, name_in_policy
 from compiler_opt.launcher.step import Retry, Step
+from compiler_opt.policy.choices import NO_CHOICES
 from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.policy import PLAIN
 
@@ -24,22 +25,28 @@ _NUMBER_BYTES = 4
 class _BackEnd(Step):
     active = with_default = True
 
-    def __init__(self, advice: Advice, flags: list[str], output: str) -> None:
+    def __init__(self, advice: Advice, flags: list[str], output: str, bitcode: str) -> None:
         self._output = output
         self._advice = advice
         self.llvm_options = channel.late_stop(flags)
         self.digest = advice.digest
         self._flags = flags
         self._knows_module = False
+        # Only its dump tells a module's source. Guessing that mostly spares a second start.
+        name = name_in_policy(bitcode, output)
+        if source := advice.policy.exceptions.model_modules.get(name):
+            self.choices = advice.choices(source, name, flags)
 
     def advisor(self, dumped: list[ir_dump.ModuleInfo], names: list[str]) -> channel.Advisor:
         module = dumped[0]
         decider = decider_in_link(self._advice, module, self._output)
-        if not self._knows_module and decider != PLAIN:
+        if not self._knows_module:
             self._knows_module = True
-            name = name_in_policy(module.name, self._output)
-            self.choices = self._advice.choices(module.source, name, self._flags)
-            if self.choices:
+            name, own = name_in_policy(module.name, self._output), NO_CHOICES
+            if decider != PLAIN:
+                own = self._advice.choices(module.source, name, self._flags)
+            if vars(own) != vars(self.choices):
+                self.choices = own
                 raise Retry
         return self._advice.advisor(names, decider)
 
@@ -98,8 +105,8 @@ def distribute(arguments: list[str]) -> int:
 
     def work() -> int:
         while number := take():
-            words = start + jobs[int.from_bytes(number, "little")]["args"]
-            result = _BackEnd(advice, flags, fields["common"]["linker_output"]).compile(words)
+            job, output = jobs[int.from_bytes(number, "little")], fields["common"]["linker_output"]
+            result = _BackEnd(advice, flags, output, job["inputs"][0]).compile(start + job["args"])
             if result.status or result.printed:
                 os.lseek(queue, 0, os.SEEK_END)
                 return 1
