@@ -5,10 +5,9 @@ import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from buildbot.benchmark import projects, real_link, tables
+from buildbot.benchmark import projects, real_link, shrinking, tables
 from buildbot.benchmark.workbench import Workbench
-from compiler_opt.corpus.sample_project import COMPILE_FLAGS, SampleProject
-from compiler_opt.report.build_lines import cmake_options
+from compiler_opt.corpus.sample_project import COMPILE_FLAGS
 
 _FLAGS = {"thin": "-flto=thin", "full": "-flto"}
 _PAIRS = {"ninja": 3, "lua": 5}
@@ -38,7 +37,8 @@ def lto(bench: Workbench, seconds: float, builds: Sequence[str]) -> Iterator[str
         )
         ratio = bench.result(f"{run}-time", _build_time_ratio, bench, name, run)
         if name == "ninja":
-            bench.result(f"{run}-tests", _pass_unit_tests, bench, project, run)
+            built = bench.folder / "builds" / f"{run}-shrunk"
+            bench.result(f"{run}-tests", shrinking.ninja_tests, bench, project, built, run)
         rows.append([name, _FLAGS[kind], *real_link.cells(result), tables.spread([ratio])])
     header = ["Project", "LTO", *real_link.HEADER, "Build time, x plain"]
     title = f"LTO builds: shrink --time_budget={seconds:g}s, then a rebuild"
@@ -52,14 +52,3 @@ def _build_time_ratio(bench: Workbench, name: str, run: str) -> float:
         bench.timed_build(name, shrunk) / bench.timed_build(name, plain)
         for _ in range(_PAIRS[name])
     )
-
-
-def _pass_unit_tests(bench: Workbench, ninja: SampleProject, run: str) -> str:
-    """Raises unless they do."""
-    options = cmake_options(bench.folder / "runs" / run / "saved_policy")
-    build = bench.folder / "builds" / f"{run}-shrunk"
-    tools = (bench.manager, bench.source("ninja"), build, bench.toolchain.clang)
-    ninja.configure(*tools, ["-DBUILD_TESTING=ON", *options])
-    ninja.build(bench.manager, build, bench.cores, ["ninja_test"])
-    with bench.manager.scratch_folder() as folder:
-        return bench.manager.run([build / "ninja_test"], cwd=folder).splitlines()[-1].decode()

@@ -114,7 +114,11 @@ OUTSIDE_C = (
         "expat",
         "expat=2.5.0-1+deb12u6",
         ("expat",),
-        tuple(f"-DEXPAT_BUILD_{each}=OFF" for each in ("TESTS", "TOOLS", "EXAMPLES", "DOCS")),
+        # With Debian's patches, CMake's value for XML_DTD does not compile.
+        (
+            *(f"-DEXPAT_BUILD_{each}=OFF" for each in ("TESTS", "TOOLS", "EXAMPLES", "DOCS")),
+            "-DEXPAT_DTD=OFF",
+        ),
         folder="expat",
     ),
     SampleProject("c-ares", "c-ares=1.18.1-3+deb12u1", ("c-ares",), ("-DCARES_BUILD_TOOLS=OFF",)),

@@ -12,7 +12,7 @@ from compiler_opt.process.cancellation import Command
 
 _RUNS = 21
 _NINJA_STEPS = 40_000
-# Compresses a file at a fast and a slow level, and expands it again.
+# Compresses a file at six levels, and expands it again.
 _ZSTD_USER = """#include <stdio.h>
 #include <string.h>
 #include "zstd.h"

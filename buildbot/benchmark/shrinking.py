@@ -13,6 +13,7 @@ from typing import Any
 from buildbot.benchmark import run_time, tables
 from buildbot.benchmark.projects import PROJECTS
 from buildbot.benchmark.workbench import Workbench
+from compiler_opt.corpus.sample_project import SampleProject
 from compiler_opt.errors import UserError
 from compiler_opt.report.build_lines import cmake_options
 
@@ -77,7 +78,8 @@ def shrink(bench: Workbench, seconds: float, names: Sequence[str]) -> Iterator[s
 
     rows = []
     if "ninja" in runs:
-        verdict = bench.result(f"{runs['ninja']}-tests", _ninja_tests, bench, runs["ninja"])
+        rebuilt = (PROJECTS["ninja"], bench.folder / "builds" / "ninja-shrunk", runs["ninja"])
+        verdict = bench.result(f"{runs['ninja']}-tests", ninja_tests, bench, *rebuilt)
         rows.append(["ninja's unit tests", verdict])
         edited = bench.result(f"{runs['ninja']}-edits", _edited, bench, runs["ninja"])
         kept = edited / (results["ninja"]["plain"] - results["ninja"]["rebuilt"])
@@ -91,14 +93,9 @@ def shrink(bench: Workbench, seconds: float, names: Sequence[str]) -> Iterator[s
 
 
 def _through_launcher(
-    bench: Workbench,
-    name: str,
-    run: str,
-    label: str = "shrunk",
-    source: Path | None = None,
-    more: Sequence[str] = (),
+    bench: Workbench, name: str, run: str, label: str = "shrunk", source: Path | None = None
 ) -> Path:
-    options = [*more, *cmake_options(bench.folder / "runs" / run / "saved_policy")]
+    options = cmake_options(bench.folder / "runs" / run / "saved_policy")
     return bench.configure(name, bench.fresh("builds", f"{name}-{label}"), options, source).parent
 
 
@@ -126,10 +123,11 @@ def _shrink(bench: Workbench, name: str, run: str, seconds: float) -> dict[str, 
     }
 
 
-def _ninja_tests(bench: Workbench, run: str) -> str:
-    """Raises unless they pass."""
-    build = _through_launcher(bench, "ninja", run, "tests", more=["-DBUILD_TESTING=ON"])
-    PROJECTS["ninja"].build(bench.manager, build, bench.cores, ["ninja_test"])
+def ninja_tests(bench: Workbench, ninja: SampleProject, build: Path, run: str) -> str:
+    """Adds them to a `build` with the policy of `run`. Raises unless they pass."""
+    options = ["-DBUILD_TESTING=ON", *cmake_options(bench.folder / "runs" / run / "saved_policy")]
+    ninja.configure(bench.manager, bench.source("ninja"), build, bench.toolchain.clang, options)
+    ninja.build(bench.manager, build, bench.cores, ["ninja_test"])
     with bench.manager.scratch_folder() as folder:
         return bench.manager.run([build / "ninja_test"], cwd=folder).splitlines()[-1].decode()
 
