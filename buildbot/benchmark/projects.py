@@ -114,12 +114,13 @@ OUTSIDE_C = (
         "expat",
         "expat=2.5.0-1+deb12u6",
         ("expat",),
-        # With Debian's patches, CMake's value for XML_DTD does not compile.
         (
             *(f"-DEXPAT_BUILD_{each}=OFF" for each in ("TESTS", "TOOLS", "EXAMPLES", "DOCS")),
             "-DEXPAT_DTD=OFF",
         ),
         folder="expat",
+        # Debian's patches need this value, which CMake's own option leaves empty.
+        compile_flags=f"{COMPILE_FLAGS} -DXML_DTD=1",
     ),
     SampleProject("c-ares", "c-ares=1.18.1-3+deb12u1", ("c-ares",), ("-DCARES_BUILD_TOOLS=OFF",)),
 )

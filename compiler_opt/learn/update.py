@@ -57,7 +57,8 @@ class Updater:
         self, network: Network, anchor: Network, programs: Sequence[Findings]
     ) -> tuple[Network, dict[str, float]]:
         """The new network, and the losses. Sites without a label are held to `anchor`'s answers."""
-        training, ppo, losses = self._settings.training, self._settings.ppo, {}
+        training, ppo = self._settings.training, self._settings.ppo
+        losses: dict[str, float] = {}
         if not any(len(each.known) for each in programs):
             return network, losses
         parts = [examples(each, anchor, self._names, training.anchor_weight) for each in programs]
