@@ -260,7 +260,10 @@ sources=$store/sources
 # Debian builds with NDEBUG, which changes class layouts, but llvm-config does not say so.
 read -ra cxxflags <<<"-O2 -fPIC -DNDEBUG $("$llvm/bin/llvm-config" --cxxflags)"
 objects=()
-mkdir -p "$store"
+# libc++abi installs a cxxabi.h beside LLVM's headers, which would hide that of libstdc++.
+mkdir -p "$store/headers"
+ln -sft "$store/headers" "$llvm"/include/{llvm,llvm-c,clang,clang-c}
+cxxflags=("${cxxflags[@]/#"-I$llvm/include"/"-I$store/headers"}")
 # Not under /tmp, which may forbid running the programs that are tested here.
 work=$(mktemp -d "$cache/build.XXXXXX")
 trap 'rm -rf "$work"' EXIT
