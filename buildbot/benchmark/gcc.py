@@ -21,7 +21,8 @@ def gcc(
     for name in (each for each in cross if each.startswith("cortex-m")):
         project = targets.TARGETS[name].project
         flags = project.compile_flags.replace("--target=thumbv7em-none-eabi", "-mthumb")
-        link = f"{_FOR_CORTEX_M} -Wl,--gc-sections -nostdlib"
+        # Only newlib calls _sbrk, so gcc's LTO would drop it.
+        link = f"{_FOR_CORTEX_M} -Wl,--gc-sections -nostdlib" + " -u _sbrk" * ("-flto" in flags)
         builds[name] = (_with_flags(project, flags, link), "arm-none-eabi-", "firmware")
     for name in sorted({each.partition("-")[0] for each in lto_builds if each in lto.BUILDS}):
         project = _with_flags(PROJECTS[name], f"{COMPILE_FLAGS} -flto", "-Wl,--gc-sections")

@@ -1,7 +1,6 @@
 """What `shrink` gains in LTO builds, on the real link."""
 
 import dataclasses
-import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,7 +9,6 @@ from buildbot.benchmark.workbench import Workbench
 from compiler_opt.corpus.sample_project import COMPILE_FLAGS
 
 _FLAGS = {"thin": "-flto=thin", "full": "-flto"}
-_PAIRS = {"ninja": 3, "lua": 5}
 BUILDS = tuple(f"{name}-{kind}" for name in ("ninja", "lua") for kind in _FLAGS)
 
 
@@ -35,20 +33,11 @@ def lto(bench: Workbench, seconds: float, builds: Sequence[str]) -> Iterator[str
         result = bench.result(
             run, real_link.shrink_and_rebuild, bench, project, name, run, seconds, check
         )
-        ratio = bench.result(f"{run}-time", _build_time_ratio, bench, name, run)
+        plain, shrunk = (bench.folder / "builds" / f"{run}-{each}" for each in ("plain", "shrunk"))
+        ratio = bench.result(f"{run}-time", bench.build_time_ratio, name, plain, shrunk)
         if name == "ninja":
-            built = bench.folder / "builds" / f"{run}-shrunk"
-            bench.result(f"{run}-tests", shrinking.ninja_tests, bench, project, built, run)
+            bench.result(f"{run}-tests", shrinking.ninja_tests, bench, project, shrunk, run)
         rows.append([name, _FLAGS[kind], *real_link.cells(result), tables.spread([ratio])])
     header = ["Project", "LTO", *real_link.HEADER, "Build time, x plain"]
     title = f"LTO builds: shrink --time_budget={seconds:g}s, then a rebuild"
     yield tables.markdown(title, header, rows)
-
-
-def _build_time_ratio(bench: Workbench, name: str, run: str) -> float:
-    """The median over pairs of clean builds."""
-    plain, shrunk = (bench.folder / "builds" / f"{run}-{kind}" for kind in ("plain", "shrunk"))
-    return statistics.median(
-        bench.timed_build(name, shrunk) / bench.timed_build(name, plain)
-        for _ in range(_PAIRS[name])
-    )

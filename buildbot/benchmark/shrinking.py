@@ -4,7 +4,6 @@ import json
 import math
 import re
 import shutil
-import statistics
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,8 +16,6 @@ from compiler_opt.corpus.sample_project import SampleProject
 from compiler_opt.errors import UserError
 from compiler_opt.report.build_lines import cmake_options
 
-# The builds whose time is compared are repeated this often, in turn.
-_TIMED = {"leveldb": 5, "lua": 3}
 # A new helper and its use, a new check, a new member function, and a log line in a large function.
 _NINJA_EDITS = (
     (
@@ -102,16 +99,14 @@ def _through_launcher(
 def _shrink(bench: Workbench, name: str, run: str, seconds: float) -> dict[str, Any]:
     output = bench.fresh("runs", run)
     database = bench.configure(name, bench.fresh("builds", f"{name}-plain"))
-    first_plain_seconds = bench.timed_build(name, database.parent)
+    PROJECTS[name].build(bench.manager, database.parent, bench.cores)
     arguments = [f"--input={database}", f"--output_dir={output}", f"--time_budget={seconds}"]
     command = bench.command("compiler-opt", "shrink", "--standard_link", *arguments)
     started = time.monotonic()
     bench.manager.run([*command, *bench.compiling_flags()], math.inf)
     taken = time.monotonic() - started
     plain, shrunk = database.parent, _through_launcher(bench, name, run)
-    ratios = [bench.timed_build(name, shrunk) / first_plain_seconds]
-    for _ in range(_TIMED.get(name, 1) - 1):
-        ratios.append(bench.timed_build(name, shrunk) / bench.timed_build(name, plain))
+    ratio = bench.build_time_ratio(name, plain, shrunk)
     report = json.loads((output / "report.json").read_bytes())
     return {
         "seconds": taken,
@@ -119,7 +114,7 @@ def _shrink(bench: Workbench, name: str, run: str, seconds: float) -> dict[str, 
         "saved_by_kind": report["saved_by_kind"],
         "plain": bench.built_size(name, plain),
         "rebuilt": bench.built_size(name, shrunk),
-        "build_time_ratio": statistics.median(ratios),
+        "build_time_ratio": ratio,
     }
 
 

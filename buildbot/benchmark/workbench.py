@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -23,6 +24,7 @@ from compiler_opt.process import atomic
 from compiler_opt.process.cancellation import CancellationManager
 
 COMPILE_SECONDS = 600
+_PAIRS = 3
 
 
 class Workbench:
@@ -78,6 +80,12 @@ class Workbench:
         started = time.monotonic()
         PROJECTS[name].build(self.manager, build, self.cores)
         return time.monotonic() - started
+
+    def build_time_ratio(self, name: str, plain: Path, shrunk: Path) -> float:
+        """The median over pairs of clean builds, in turn, since a machine's speed drifts."""
+        return statistics.median(
+            self.timed_build(name, shrunk) / self.timed_build(name, plain) for _ in range(_PAIRS)
+        )
 
     def built_size(self, name: str, build: Path) -> int:
         """The linked size of the objects that a real build made of the project's modules."""

@@ -5,7 +5,7 @@ project(firmware C CXX)
 set(board ${CMAKE_CURRENT_SOURCE_DIR}/..)
 file(GLOB headers /usr/include/newlib/c++/*)
 file(GLOB runtime /usr/lib/gcc/arm-none-eabi/*/thumb/v7e-m/nofp/libgcc.a)
-add_compile_options(-fno-exceptions -fno-rtti -fno-unwind-tables $<$<COMPILE_LANGUAGE:CXX>:-nostdinc++>)
+add_compile_options(-fno-exceptions -fno-rtti -fno-unwind-tables $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-nostdinc++>)
 include_directories(${board} ${headers} ${headers}/arm-none-eabi/thumb/v7e-m/nofp)
 
 add_library(pugixml STATIC ${board}/../src/pugixml.cpp)
