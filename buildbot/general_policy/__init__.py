@@ -1,0 +1,1 @@
+"""Trains one policy on many Debian packages, for code that it has never seen."""
