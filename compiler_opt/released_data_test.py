@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from compiler_opt.clang import tools
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.testing import commands, light_install, released_data
 
 
@@ -40,12 +41,13 @@ def gain(report):
 
 @pytest.mark.light
 @pytest.mark.parametrize("output", released_data.POLICIES)
-def test_a_policy_gives_the_same_inlining_with_and_without_its_cached_answers(data, output):
+def test_a_policy_gives_the_same_inlining_before_and_after_it_is_written_anew(data, output):
     released = calls(data / "programs" / output)
     assert released != calls(released_data.build(data / released_data.POLICIES[output]))
     assert calls(build_with(data, output)) == released
-    for cache in list(data.rglob("answers.bin")):
-        cache.unlink()
+    policy = PolicyDirectory.in_output(data / output)
+    policy.copy_from(policy)
+    assert not list(data.glob(f"{output}/saved_policy/**/exceptions.json"))
     assert calls(build_with(data, output)) == released
 
 

@@ -56,6 +56,8 @@ class _Extracted(NamedTuple):
     failed: dict[str, str]
     # How many modules there was no time for.
     left_out: int
+    # The build's own objects, by module.
+    objects: dict[str, Path]
 
 
 def shrink(
@@ -87,6 +89,7 @@ def shrink(
                 may_train=True,
                 then_evaluate=True,
                 not_extracted=extracted.failed,
+                plainly_built={} if output.has_policy() else extracted.objects,
             )
             improved = improve(builder, stage, must_be_whole)
 
@@ -161,14 +164,17 @@ def _extract(
             for name, item, result in zip(names, build.objects, results, strict=False)
             if result.outcome is ExtractOutcome.COMPILE_FAILED
         }
+        objects = {
+            r.module: o.path for o, r in zip(build.objects, results, strict=False) if r.module
+        }
         corpus = load(request.corpus, links=False)
         toolchain = find_clang(manager, request.compiling.tools, corpus, progress, for_build=True)
         for saving in flag_advice.compile_savings(corpus):
             progress.say(f"warning: {saving} Do so first, since a policy is for one set of flags.")
         if left_out := sum(result.outcome is ExtractOutcome.NO_TIME for result in results):
-            return _Extracted([], failed, left_out)
+            return _Extracted([], failed, left_out, objects)
         if request.standard_link:
-            return _Extracted(["Measuring by the standard link, as asked."], failed, 0)
+            return _Extracted(["Measuring by the standard link, as asked."], failed, 0, objects)
         folder = request.build if request.build.is_dir() else request.build.parent
         saved = request.output.policy
         notes = links.record(
@@ -184,4 +190,4 @@ def _extract(
             () if saved.link.is_empty else linker.launcher(saved),
         )
     progress.say("\n".join(notes))
-    return _Extracted(notes, failed, 0)
+    return _Extracted(notes, failed, 0, objects)

@@ -10,12 +10,14 @@ from pathlib import Path
 from absl import flags
 
 from buildbot.benchmark import (
+    bundled,
     cluster,
     comparison,
     csmith,
     evolution,
     extraction,
     gcc,
+    kernel,
     lto,
     modes,
     real_builds,
@@ -29,7 +31,6 @@ from buildbot.benchmark.workbench import Workbench
 from compiler_opt.clang import toolchain
 from compiler_opt.cli import common_flags
 from compiler_opt.cli.command import Command
-from compiler_opt.errors import UserError
 from compiler_opt.process import atomic
 from compiler_opt.process.cancellation import CancellationManager
 
@@ -79,6 +80,8 @@ def _run(options: flags.FlagValues) -> None:
         "single": lambda bench: training.single(bench, plan),
         "learners": lambda bench: training.learners(bench, plan),
         "shrink": lambda bench: shrinking.shrink(bench, seconds, options.projects),
+        "bundled": lambda bench: bundled.bundled(bench, options.projects),
+        "kernel": kernel.kernel,
         "lto": lambda bench: lto.lto(bench, seconds, options.lto_builds),
         "targets": lambda bench: targets.targets(bench, seconds, options.targets),
         "real_builds": lambda bench: real_builds.real_builds(bench, seconds, options.real_builds),
@@ -110,10 +113,7 @@ def _run(options: flags.FlagValues) -> None:
     with CancellationManager() as manager, atomic.exclusive(options.work_dir):
         found = toolchain.discover(manager, toolchain.ToolPaths(options.clang_path))
         bench = Workbench(options.work_dir, manager, found, options.num_workers)
-        setup = f"clang {found.version}, {bench.cores} cores"
-        if (earlier := bench.result("setup", lambda: setup)) != setup:
-            raise UserError(f"{bench.folder} has results for {earlier}. Use a new --work_dir.")
-        print(f"{setup}\n", flush=True)
+        print(f"{bench.check_setup()}\n", flush=True)
         for suite in options.suites:
             for table in suites[suite](bench):
                 print(table, flush=True)

@@ -5,7 +5,6 @@ A Csmith program that ends has no undefined behaviour, and prints a checksum of 
 
 import concurrent.futures
 import dataclasses
-import json
 import math
 import shutil
 from collections.abc import Iterator, Sequence
@@ -19,8 +18,6 @@ from buildbot.benchmark.workbench import Workbench
 from compiler_opt.build.executor import Executor
 from compiler_opt.build.runner import Job, Record
 from compiler_opt.corpus import corpus
-from compiler_opt.corpus.extract import extract
-from compiler_opt.corpus.user_build import read_build
 from compiler_opt.errors import UserError
 from compiler_opt.learn import cloning
 from compiler_opt.policy.directory import PolicyDirectory
@@ -198,12 +195,8 @@ def _write_policies(bench: Workbench, folder: Path) -> list[float]:
 def _sample(bench: Workbench, folder: Path) -> corpus.Corpus:
     command = [str(bench.toolchain.clang), *_compile_flags(), "-c"]
     sources = [_generate(bench, seed, folder).name for seed in range(1, _SAMPLE_PROGRAMS + 1)]
-    entries = [
-        {"directory": str(folder), "file": name, "arguments": [*command, name, "-o", f"{name}.o"]}
-        for name in sources
-    ]
-    (folder / "compile_commands.json").write_text(json.dumps(entries))
-    extract(read_build(folder), folder / "corpus", bench.manager, bench.cores)
+    commands = {name: [*command, name, "-o", f"{name}.o"] for name in sources}
+    bench.extract(folder, commands, folder / "corpus")
     return corpus.load(folder / "corpus")
 
 

@@ -124,7 +124,17 @@ OUTSIDE_C = (
     ),
     SampleProject("c-ares", "c-ares=1.18.1-3+deb12u1", ("c-ares",), ("-DCARES_BUILD_TOOLS=OFF",)),
 )
-PROJECTS = {project.name: project for project in (*CXX, *C, SQLITE, *OUTSIDE, *OUTSIDE_C)}
+# Likewise. It is here for its size.
+CMAKE = SampleProject(
+    "cmake",
+    "cmake=3.25.1-1",
+    (
+        *("cmake", "CMakeLib", "cmstd", "cmsys", "cmcurl", "cmexpat", "cmjsoncpp", "cmlibarchive"),
+        *("cmliblzma", "cmlibrhash", "cmlibuv", "cmnghttp2", "cmbzip2", "cmzlib", "cmzstd"),
+    ),
+    ("-DBUILD_TESTING=OFF", "-DCMAKE_USE_OPENSSL=OFF", "-DBUILD_CursesDialog=OFF"),
+)
+PROJECTS = {each.name: each for each in (*CXX, *C, SQLITE, *OUTSIDE, *OUTSIDE_C, CMAKE)}
 CXX_NAMES, SEVEN, OUTSIDE_NAMES = (
     tuple(project.name for project in group) for group in (CXX, CXX + C, OUTSIDE)
 )
@@ -144,6 +154,7 @@ def _cross(
     )
 
 
+CORTEX_M4 = "--target=thumbv7em-none-eabi -mcpu=cortex-m4 -mfloat-abi=soft"
 _FIRMWARE = Path(__file__).with_name("firmware")
 
 
@@ -156,7 +167,7 @@ def _firmware(name: str, package: str, folder: str, flags: str = "") -> SamplePr
     return _cross(
         SampleProject(name, package, ("firmware", name), folder=folder, additions=files),
         "Generic",
-        f"--target=thumbv7em-none-eabi -mcpu=cortex-m4 -mfloat-abi=soft {flags}",
+        f"{CORTEX_M4} {flags}",
         f"{LINK_FLAGS} -nostdlib -L/usr/lib/arm-none-eabi/newlib/thumb/v7e-m/nofp",
         "-isystem /usr/include/newlib/nano -isystem /usr/include/newlib",
     )

@@ -6,7 +6,7 @@ import shutil
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,10 @@ from compiler_opt.build.runner import Job
 from compiler_opt.clang.toolchain import Toolchain
 from compiler_opt.corpus import corpus
 from compiler_opt.corpus.description import FILE_NAME
+from compiler_opt.corpus.extract import extract
 from compiler_opt.corpus.flag_edits import FlagEdits
+from compiler_opt.corpus.outcome import summarize
+from compiler_opt.corpus.user_build import read_build
 from compiler_opt.errors import UserError
 from compiler_opt.link import link
 from compiler_opt.policy.directory import PolicyDirectory
@@ -43,6 +46,26 @@ class Workbench:
             print(f"Measuring {name}", file=sys.stderr)
             atomic.write(path, json.dumps(measure(*arguments), indent=1))
         return json.loads(path.read_bytes())
+
+    def check_setup(self) -> str:
+        """Refuses a folder whose results are from another compiler or number of cores."""
+        setup = f"clang {self.toolchain.version}, {self.cores} cores"
+        if (earlier := self.result("setup", lambda: setup)) != setup:
+            raise UserError(f"{self.folder} has results for {earlier}. Use a new --work_dir.")
+        return setup
+
+    def extract(self, folder: Path, commands: Mapping[str, list[str]], to: Path) -> None:
+        """Makes a corpus of the sources in `folder`, which each have their compile command."""
+        entries = [
+            {"directory": str(folder), "file": file, "arguments": command}
+            for file, command in commands.items()
+        ]
+        with self.manager.scratch_folder() as scratch:
+            (scratch / "compile_commands.json").write_text(json.dumps(entries))
+            results = extract(read_build(scratch), to, self.manager, self.cores)
+        if not all(each.outcome.gave_module for each in results):
+            (to / FILE_NAME).unlink()
+            raise UserError(f"not all of {folder} compiles:\n{summarize(results)}")
 
     def fresh(self, *parts: str) -> Path:
         path = self.folder.joinpath(*parts)

@@ -6,18 +6,21 @@ that any of them can be built for any target.
 
 from typing import NamedTuple
 
+from buildbot.benchmark.projects import CORTEX_M4
+
 # What a package is built for. Together they cover the targets and both C++ libraries.
 X86 = ""
 LIBCXX = "-stdlib=libc++"
 AARCH64 = "--target=aarch64-linux-gnu"
 RISC_V = "--target=riscv64-linux-gnu"
 CORTEX_M = (
-    "--target=thumbv7em-none-eabi -mcpu=cortex-m4 -mfloat-abi=soft -fno-PIC"
+    f"{CORTEX_M4} -fno-PIC"
     " -stdlib++-isystem /usr/include/newlib/c++/12.2.1"
     " -stdlib++-isystem /usr/include/newlib/c++/12.2.1/arm-none-eabi"
     " -isystem /usr/include/newlib"
 )
 _NO_EXCEPTIONS = "-fno-exceptions"
+_MODPLUG = "-std=c++14 -Isrc/libmodplug -DHAVE_STDINT_H -DHAVE_SINF"
 APT_PACKAGES = (
     "libc++-22-dev libstdc++-12-dev-arm64-cross libstdc++-12-dev-riscv64-cross"
     " libstdc++-arm-none-eabi-dev"
@@ -35,6 +38,10 @@ class Package(NamedTuple):
     @property
     def name(self) -> str:
         return self.source.partition("=")[0]
+
+    @property
+    def language(self) -> str:
+        return "c" if self.files.endswith(".c") else "c++"
 
 
 TRAINING = (
@@ -80,6 +87,10 @@ VALIDATION = (
     Package("muparser=2.3.3-0.1", "src/*.cpp", "-Iinclude"),
     Package("jsonnet=0.18.0+ds-3", "core/[flps]*r.cpp core/pass.cpp", "-Iinclude", LIBCXX),
     Package("tinyxml2=9.0.0+dfsg-3.1", "tinyxml2.cpp", _NO_EXCEPTIONS, AARCH64),
+    Package("libmodplug=1:0.8.9.0-3", "src/load_[i-m]*.cpp src/snd*.cpp", _MODPLUG),
+    Package("minisat2=1:2.2.1-5", "minisat/*/S*.cc", "-std=c++98 -D__STDC_LIMIT_MACROS", AARCH64),
+    Package("soundtouch=2.3.2+ds1-1", "source/SoundTouch/[A-Z]*.cpp", "-Iinclude", RISC_V),
+    Package("woff2=1.0.2-2", "src/[fgnt]*.cc src/woff2_common.cc", "-Iinclude", RISC_V),
     Package("cjson=1.7.15-1+deb12u4", "cJSON*.c", "", CORTEX_M),
     Package("libwebp=1.2.4-0.2+deb12u1", "src/dec/*.c src/utils/*.c"),
     Package("lz4=1.9.4-1", "lib/*.c", "", RISC_V),

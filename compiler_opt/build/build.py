@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from compiler_opt.build.runner import Compiled, rule_for
+from compiler_opt.build.runner import Compiled
 from compiler_opt.corpus.corpus import Program
 from compiler_opt.link import image
-from compiler_opt.policy import answers, sites
+from compiler_opt.policy import sites
 from compiler_opt.policy.overrides import Overrides
 from compiler_opt.policy.policy import Policy
 
@@ -146,19 +146,6 @@ class Build:
         stored = np.full(len(distinct), _NO_ANSWER, np.int8)
         stored[nearest[found]] = given[found]
         return stored[places]
-
-
-def model_answers(builds: Sequence[Build]) -> "answers.Known":
-    """What the model said in the modules where it decides."""
-    asked = (
-        compiled.decisions
-        for build in builds
-        for compiled in build.compiles
-        if compiled.decisions
-        and (rule := rule_for(build.policy, compiled.module))
-        and rule.model is build.policy.model
-    )
-    return builds[0].names, ((each.features, each.by_model) for each in asked)
 
 
 @dataclasses.dataclass(frozen=True)

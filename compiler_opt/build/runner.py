@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import enum
+import functools
 import marshal
 import math
 import shlex
@@ -15,8 +16,8 @@ from pathlib import Path
 import numpy as np
 
 from compiler_opt.build import back_end, inliner_modes
-from compiler_opt.clang import channel, ir_dump, passes, remarks
-from compiler_opt.clang.toolchain import Toolchain
+from compiler_opt.clang import channel, ir_dump, passes, remarks, size_options
+from compiler_opt.clang.toolchain import Toolchain, llvm_options
 from compiler_opt.corpus import limits
 from compiler_opt.corpus.corpus import Module, own_level
 from compiler_opt.errors import UserError
@@ -82,8 +83,13 @@ class Job:
             has_choices = policy.exceptions.has_choices
             choices = policy.choices(module.source, module.name) if has_choices else NO_CHOICES
             return cls(module, rule, record, choices=choices)
-        is_excluded = policy.scope and policy.scope.excludes(module.source)
-        reason = "it matches --exclude_files" if is_excluded else "the policy lists it so"
+        reason = "the policy lists it so"
+        if policy.scope and policy.scope.excludes(module.source):
+            reason = "it matches --exclude_files"
+        elif policy.scope and policy.scope.is_untried_on(module.source):
+            reason = "the policy was not trained on such code"
+        elif policy.exceptions.languages and not policy.listed_name(module.source, module.name):
+            reason = "its source's name does not show it to be C or C++"
         return cls(module, left_alone=reason)
 
 
@@ -151,6 +157,11 @@ class CompilationRunner:
         self.toolchain = toolchain
         self._no_decisions = Decisions(np.zeros((0, len(toolchain.features)), np.int32))
 
+    @functools.cached_property
+    def _known(self) -> set[str]:
+        """A policy may have options that only a newer clang has."""
+        return llvm_options(self.manager, self.toolchain.clang)
+
     def compile(self, job: Job) -> Compiled:
         """A module's failure is an outcome. Only cancellation and an unfit policy raise."""
         listing: passes.Listing = {}
@@ -203,6 +214,8 @@ class CompilationRunner:
             print(shlex.join(map(str, command)), file=sys.stderr)
         for_lto = "-emit-llvm-bc" in arguments
         choices = NO_CHOICES if for_lto else job.choices.for_command(arguments)
+        if choices.options:
+            choices = choices.replace(options=size_options.among(choices.options, self._known))
         job = dataclasses.replace(job, choices=choices)
         dumped: list[ir_dump.ModuleInfo] = []
 

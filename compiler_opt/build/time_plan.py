@@ -22,6 +22,8 @@ _BUILDS_TO_LEARN, _BUILDS_FOR_A_GAIN, _BUILDS_TO_CHECK = 6, 16, 5
 # What learning takes besides builds: cloning, updates and exports.
 _LEARNING_SECONDS = 12
 EXPORT_SECONDS = 2
+# What learning from a sample takes before it adds to what the bundled policy knows.
+_SECONDS_TO_BEAT_BUNDLED = 120
 # Evaluating takes a build under the policy, with some time for links and the page.
 _EVALUATION_BUILDS, _EVALUATION_SECONDS = 1.3, 2
 
@@ -128,6 +130,20 @@ def seconds_to_check(budget: Budget, build_seconds: float) -> float:
     """The time to check a sample's policy on the whole program, or 0 if that is too much."""
     reserve = _BUILDS_TO_CHECK * build_seconds
     return reserve if budget.remaining() - reserve >= _MIN_RUN_SECONDS else 0
+
+
+def has_time_for_sample(budget: Budget, build_seconds: float) -> bool:
+    """Whether learning from a sample can improve on the bundled policy, and then be checked."""
+    return budget.remaining() - _BUILDS_TO_CHECK * build_seconds >= _SECONDS_TO_BEAT_BUNDLED
+
+
+def has_time_to_check(budget: Budget, build_seconds: float) -> bool:
+    """Whether a policy can be checked on the whole program, and repaired if need be."""
+    return max(budget.remaining(), _MIN_RUN_SECONDS) >= _BUILDS_TO_CHECK * build_seconds
+
+
+def has_time_to_evaluate(budget: Budget, build_seconds: float) -> bool:
+    return budget.remaining() >= evaluation_seconds(build_seconds, has_plain_objects=False)
 
 
 def sample_limits(budget: Budget, workers: int) -> tuple[float, float]:

@@ -180,8 +180,7 @@ class DriverCommand:
             self.flags.append(word)
 
     def _read_input(self, path: str) -> None:
-        by_suffix = _LANGUAGES.get("." + path.rpartition(".")[2]) if "." in path else None
-        language = by_suffix if self._language == "none" else self._language
+        language = language_of(path) if self._language == "none" else self._language
         if language and path and not path.startswith("@"):
             self.sources[path] = language
         else:
@@ -221,6 +220,11 @@ class DriverCommand:
                 self.lto = None
             elif flag == "-flto" or flag.startswith("-flto="):
                 self.lto = "thin" if flag == "-flto=thin" else "full"
+
+
+def language_of(source: str) -> str:
+    """As its suffix tells, and as `-x` spells it. Empty if it tells none."""
+    return _LANGUAGES.get("." + source.rpartition(".")[2], "") if "." in source else ""
 
 
 def is_linker(program: str) -> bool:

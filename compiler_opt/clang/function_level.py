@@ -16,11 +16,16 @@ def option(symbol: str) -> str:
     return f"{_BEFORE}{symbol}{_AFTER}"
 
 
+def allows(symbol: str) -> bool:
+    """LLVM ends the symbol at a colon."""
+    return bool(symbol) and ":" not in symbol
+
+
 def symbol_in(option: str) -> str:
-    """Empty for any other option. LLVM ends the symbol at a colon, and a policy at a comma."""
+    """Empty for any other option."""
     symbol = option[len(_BEFORE) : -len(_AFTER)]
     is_ours = option.startswith(_BEFORE) and option.endswith(_AFTER)
-    return symbol if is_ours and ":" not in symbol and "," not in symbol else ""
+    return symbol if is_ours and allows(symbol) else ""
 
 
 def symbols_in(options: Iterable[str]) -> set[str]:

@@ -57,6 +57,7 @@ class ModuleInfo:
     placed: those of them that have a section of their own.
     level: of its own functions' -O levels, the one that cares least for size, or "".
     has_profile: whether it carries profile counts.
+    is_freestanding: whether it was compiled with -ffreestanding or -fno-builtin.
     has_type_tests: see `TYPE_TESTS`.
     """
 
@@ -69,6 +70,7 @@ class ModuleInfo:
         version = _between(tail, b"clang version ", b'"').partition(b" ")[0]
         self.clang = _unescaped(version).partition("-")[0].removesuffix("git")
         self.has_profile = b'!"ProfileSummary"' in tail
+        self.is_freestanding = b' "no-builtins"' in tail
         self.has_type_tests = any(b"@" + name in text for name in TYPE_TESTS)
         self.functions: list[str] = []
         self.placed: list[str] = []

@@ -4,6 +4,8 @@ Each one turns off an optional transformation, or moves a threshold or heuristic
 anyway. None touches the ABI, floating point, hardening, unwinding or tail calls.
 """
 
+from _collections_abc import Container, Iterable
+
 # Orders a function's blocks for the fewest jumps, and not by how likely they are. Since LLVM 20.
 FEWEST_JUMPS = "-apply-ext-tsp-for-size"
 # Those that paid most often come first.
@@ -56,3 +58,8 @@ OPTIONS = (
 
 def name_of(option: str) -> str:
     return option.partition("=")[0]
+
+
+def among(options: Iterable[str], known: Container[str]) -> list[str]:
+    """Those whose names are `known`."""
+    return [option for option in options if name_of(option) in known]

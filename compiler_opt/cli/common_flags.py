@@ -14,6 +14,7 @@ from compiler_opt.build.time_plan import Budget, seconds_for_a_gain
 from compiler_opt.cli import STARTED, configuration
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
+from compiler_opt.policy.directory import PolicyDirectory
 
 DEFAULT_BUDGET_SECONDS = 600
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
@@ -61,6 +62,12 @@ def define_root_dir(command: Command) -> None:
     default = os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR")
     text = "Receives saved_policy/ and TensorBoard's curves."
     command.path("root_dir", text, required=True, default=default)
+
+
+def policy(options: flags.FlagValues) -> PolicyDirectory:
+    """That of --policy_path, or else the bundled one."""
+    named = options.policy_path
+    return PolicyDirectory(named) if named else PolicyDirectory.bundled()
 
 
 def budget(options: flags.FlagValues, bounded_otherwise: bool = False) -> Budget:

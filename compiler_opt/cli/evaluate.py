@@ -10,7 +10,6 @@ from compiler_opt.build.compile_options import open_corpus
 from compiler_opt.cli import common_flags
 from compiler_opt.cli.command import Command
 from compiler_opt.cli.terminal import Terminal
-from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.process import atomic
 from compiler_opt.report import memory
 from compiler_opt.report.evaluate import Background, evaluate
@@ -22,7 +21,7 @@ _EXAMPLES = 5
 def main(arguments: Sequence[str] | None = None) -> None:
     command = Command("compiler-opt evaluate", __doc__)
     command.path("data_path", "The corpus.", required=True)
-    command.path("policy_path", "The policy directory.", required=True)
+    command.path("policy_path", "The policy directory. Default: the bundled policy.")
     command.path("output_dir", "Receives report.json, report.html and objects/.", required=True)
     common_flags.define_compiling(command)
     command.run(_run, arguments)
@@ -73,7 +72,7 @@ def _run(options: flags.FlagValues) -> None:
         chosen = common_flags.configure(options, terminal)
         compiling = common_flags.compile_options(options, chosen)
         with open_corpus(options.data_path, compiling, terminal) as (builder, corpus):
-            folder = PolicyDirectory(options.policy_path)
+            folder = common_flags.policy(options)
             policy, output = folder.load(builder.toolchain.features), options.output_dir
             with atomic.exclusive(output):
                 report = evaluate(builder, corpus, policy, output, terminal, Background(folder))

@@ -1,7 +1,6 @@
 """Runs the recipes of docs/lto.md as they are written."""
 
 import json
-import shutil
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -10,6 +9,7 @@ import pytest
 
 from compiler_opt.clang import tools
 from compiler_opt.link import sizes
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.testing import commands, manual, projects
 
 RECIPES = manual.recipes(manual.page("lto"))
@@ -62,21 +62,21 @@ def test_the_recipe_gives_the_predicted_program(
     [before] = sizes.measure(manager, toolchain, [Path("plain")])
     assert size() == report["policy"]["linked_bytes"] < report["baseline"]["linked_bytes"]
     assert report["baseline"]["linked_bytes"] == before.total
-    assert Path("small/saved_policy/link").exists() and "LINKER_LAUNCHER" in said.stdout
+    policy = PolicyDirectory.in_output("small")
+    assert policy.in_link() and "LINKER_LAUNCHER" in said.stdout
 
     def saved(pattern):
         found = Path("small/saved_policy").glob(pattern)
         return {path: path.read_bytes() for path in found if path.is_file()}
 
     rerun = {"data_path": "small/corpus", "gin_bindings": commands.QUICK}
-    everything, first_stage = saved("**/*"), saved("*")
+    everything, first_stage = saved("*"), policy.text()
     said = commands.run("compiler-opt tune", output_dir="small", compilation_timeout=0.001, **rerun)
-    assert "Raise --compilation_timeout" in said.stderr and saved("**/*") == everything
-    shutil.copytree("small/saved_policy", "trained/saved_policy")
-    Path("trained/saved_policy/exceptions.json").unlink()
+    assert "Raise --compilation_timeout" in said.stderr and saved("*") == everything
+    PolicyDirectory.in_output("trained").write(policy)
     assert "is not from tune" in commands.fail("compiler-opt tune", output_dir="trained", **rerun)
     commands.succeed("compiler-opt tune", output_dir="small", **rerun)
-    assert saved("*") == first_stage and saved("link/*")
+    assert policy.text() == first_stage and policy.in_link() and len(saved("*")) == 2
     flags = {"data_path": "small/corpus", "policy_path": "small/saved_policy"}
     commands.succeed("compiler-opt evaluate", output_dir="again", **flags)
     again = json.loads(Path("again/report.json").read_text())
@@ -92,6 +92,6 @@ def test_a_rerun_follows_the_build_to_a_tighter_level(toolchain, tmp_path):
         link = f"{toolchain.clang} {level} -flto=thin -fuse-ld=lld {objects} -o program"
         flags = {"input": build, "link_command": link, "gin_bindings": commands.QUICK}
         commands.succeed("compiler-opt shrink", output_dir=policy.parent, **flags)
-        assert json.loads((policy / "manifest.json").read_text())["levels"] == [level]
+        assert json.loads((policy / "policy.json").read_text())["levels"] == [level]
         # It is a link policy that makes a rerun keep the first stage.
-        assert level == "-Oz" or (policy / "link").exists()
+        assert level == "-Oz" or PolicyDirectory(policy).in_link()

@@ -10,6 +10,7 @@ import pytest
 
 from compiler_opt.clang import tools
 from compiler_opt.link import sizes
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.testing import commands, projects
 
@@ -105,7 +106,7 @@ def test_a_program_whose_link_is_not_known_gets_no_recommendation(policy_dir, to
     build = projects.write_build(tmp_path / "build", projects.sources())
     subprocess.run([toolchain.clang, "m0.cc", "-o", "app"], cwd=build, check=True)
     saved = shutil.copytree(policy_dir, tmp_path / "small/saved_policy")
-    (saved / "exceptions.json").write_text(Exceptions().to_json())
+    PolicyDirectory(saved).write_exceptions(Exceptions())
     said = commands.succeed(
         "compiler-opt shrink", input=build, output_dir=saved.parent, time_budget=1
     )

@@ -11,7 +11,7 @@ import pytest
 from compiler_opt.clang import tools
 from compiler_opt.corpus.corpus import load
 from compiler_opt.link import sizes
-from compiler_opt.policy.directory import EXCEPTIONS, PolicyDirectory
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.report.evaluate import evaluate
 from compiler_opt.testing import manual, projects
@@ -83,7 +83,7 @@ def shrunk(shell, manager, toolchain, policy_dir):
             Path(name).write_text(text)
         # With an earlier run's policy nothing is trained, so the gain comes from credit alone.
         shutil.copytree(policy_dir, "small/saved_policy")
-        Path("small/saved_policy", EXCEPTIONS).write_text(Exceptions(use_model=False).to_json())
+        PolicyDirectory("small/saved_policy").write_exceptions(Exceptions(use_model=False))
 
         def size():
             paths = [Path("build", name) for name in images]

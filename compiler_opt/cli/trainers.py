@@ -42,7 +42,9 @@ def train(
         baseline = builder.threads.submit(build_baseline, builder, corpus, terminal, sample_time)
         importlib.import_module("compiler_opt.export.model")  # TensorFlow loads while clang works.
         learner = kind(builder, chosen.settings, options.seed)
-        run = TrainingRun(root, chosen.settings, options.seed, budget, terminal)
+        run = TrainingRun(
+            root, chosen.settings, options.seed, budget, terminal, whole_corpus=corpus
+        )
         with Training(builder, baseline.result(), learner, run) as training:
             best = training.run()
     _print(best, training.best.directory)

@@ -22,7 +22,7 @@ from compiler_opt.tune.stage import first_stage
 def main(arguments: Sequence[str] | None = None) -> None:
     command = Command("compiler-opt tune", __doc__)
     command.path("data_path", "The corpus.", required=True)
-    command.path("policy_path", "The policy to start from. Without one, the heuristic.")
+    command.path("policy_path", "The policy to start from. Default: the bundled one.")
     command.path("output_dir", "Receives saved_policy/.", required=True)
     restriction_flags.define(command)
     common_flags.define_compiling(command)

@@ -23,10 +23,8 @@ _UNOPTIMIZED_BITCODE = ("-emit-llvm-bc", "-emit-llvm-uselists", "-disable-llvm-p
 
 
 _LAUNCHER_CHANNEL = "-inliner-interactive-channel-base=/dev/fd/"
-_LAUNCHER_OPTIONS = (
-    *("-enable-ml-inliner=", "-inliner-interactive-", "-ml-advisor-", "-ml-inliner-skip-policy="),
-    *("-print-before=", "-ir-dump-directory="),
-)
+_LAUNCHER_FIRST_OPTION = "-enable-ml-inliner=release"
+_BEFORE_OPTION = ["-Xclang", "-mllvm", "-Xclang"]
 # Where the two commands differ in no more than these, the front end gives the same code.
 _OUTPUT_KIND = ("-emit-obj", "-emit-llvm-bc", "-flto", "-faddrsig", "-fsplit-lto-unit")
 
@@ -103,16 +101,17 @@ def _cc1_job(
 
 
 def _without_launcher_options(flags: list[str]) -> list[str]:
-    """Bear and -MJ record the command as compiler-opt-cc ran it, with a channel that is gone."""
-    if not any(flag.startswith(_LAUNCHER_CHANNEL) for flag in flags):
+    """Bear and -MJ record the command as compiler-opt-cc ran it, with the policy's options.
+
+    Those stand together, and the channel's come first.
+    """
+    has_channel = any(flag.startswith(_LAUNCHER_CHANNEL) for flag in flags)
+    if not has_channel or _LAUNCHER_FIRST_OPTION not in flags:
         return flags
-    kept: list[str] = []
-    for flag in flags:
-        if flag.startswith(_LAUNCHER_OPTIONS) and kept[-3:] == ["-Xclang", "-mllvm", "-Xclang"]:
-            del kept[-3:]
-        else:
-            kept.append(flag)
-    return kept
+    start = end = flags.index(_LAUNCHER_FIRST_OPTION) - len(_BEFORE_OPTION)
+    while flags[end : end + len(_BEFORE_OPTION)] == _BEFORE_OPTION:
+        end += len(_BEFORE_OPTION) + 1
+    return flags[:start] + flags[end:]
 
 
 def _require_clang(command: DriverCommand, manager: CancellationManager) -> None:

@@ -63,7 +63,14 @@ def test_the_command_adds_the_exports_and_changes_no_answer(tmp_path):
     export.check(policy.tflite(), eager())
     export.check(policy.link.tflite(), Network.threshold(25))
     assert policy.model_digest() == digest and policy.exceptions().sites == {1: True}
-    (tmp_path / "policy/manifest.json").unlink()
+    (tmp_path / "policy/link/model.tflite").unlink()
     again = commands.succeed("compiler-opt export", policy_path=".", cwd=policy).stdout
     assert ". has its model.tflite already" in again and "SavedModel in ./link" in again
     assert "not a policy directory" in commands.fail("compiler-opt export", policy_path=tmp_path)
+
+
+def test_the_bundled_policy_is_exported_to_a_folder_of_its_own(tmp_path):
+    said = commands.succeed("compiler-opt export", output_dir=tmp_path / "model").stdout
+    export.check(PolicyDirectory(tmp_path / "model").tflite(), PolicyDirectory.bundled().model())
+    assert "only for C++" in said and not PolicyDirectory.bundled().has_tflite
+    assert "another tool's files" in commands.fail("compiler-opt export", output_dir=tmp_path)

@@ -1,4 +1,4 @@
-"""A policy directory as the launcher applies it: with warnings, and without loading the model."""
+"""A policy directory as the launcher applies it: with warnings, and without loading NumPy."""
 
 import os
 
@@ -9,6 +9,7 @@ from compiler_opt.launcher import attempt, messages
 from compiler_opt.policy import files
 from compiler_opt.policy.choices import Choices
 from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.policy.integer_network import CLOSE_MARGIN
 from compiler_opt.policy.policy import Policy, Rule
 from compiler_opt.policy.scope import Scope
 
@@ -16,8 +17,8 @@ from compiler_opt.policy.scope import Scope
 _RULES = b"3"
 
 
-class _CachedModel:
-    """Looks its answers up, and loads the model only for a call site that is new."""
+class _QuickModel:
+    """Runs the network in integers, and loads the real model only where that does not tell."""
 
     inputs = ()
 
@@ -27,13 +28,17 @@ class _CachedModel:
 
     def advisor(self, names: list[str]) -> Advisor:
         features = [name for name in names if name != DEFAULT]  # It comes last, if at all.
-        look_up = self._directory.cached_answers(self.digest, features)
+        network = self._directory.integer_network()
+        if not network or not set(network.inputs) <= set(features):
+            return self._load(features)
+        self._require_unchanged()
+        margin_at = network.margin_of(features)
         model: Advisor | None = None
 
         def advise(observation: bytes) -> bool:
             nonlocal model
-            if (answer := look_up(observation)) is not None:
-                return answer
+            if abs(margin := margin_at(observation)) > CLOSE_MARGIN:
+                return margin > 0
             model = model or self._load(features)
             return model(observation)
 
@@ -43,9 +48,12 @@ class _CachedModel:
         # NumPy would start a thread per core, in each of the build's parallel jobs.
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         model = self._directory.load(features).model
+        self._require_unchanged()
+        return model.advisor(features)
+
+    def _require_unchanged(self) -> None:
         if self._directory.model_digest() != self.digest:
             raise UserError(f"{self._directory} changed during the compile. Build again.")
-        return model.advisor(features)
 
 
 class Advice:
@@ -58,10 +66,10 @@ class Advice:
         if not os.path.isabs(directory) and not os.path.exists(directory):
             raise UserError(
                 f"there is no policy {directory} in {os.getcwd()}, where the compiler runs.\n"
-                "  Give --policy_path an absolute path."
+                "  Give --policy_path an absolute path, such as $PWD/saved_policy."
             )
         self._directory = directory
-        model = _CachedModel(directory)
+        model = _QuickModel(directory)
         exceptions, stored = directory.exceptions_and_scope()
         self.scope = scope or stored
         self.policy = Policy(model, exceptions, self.scope)
@@ -88,10 +96,11 @@ class Advice:
         return choices if attempt.can_capture(2, words) else choices.replace(skips={})
 
     def warn_of(self, mismatch: str) -> None:
-        messages.warn_once(
-            f"{self._directory}: {mismatch}, so such code is compiled without it. "
-            "If the build has changed, run shrink again."
-        )
+        name = "the bundled policy" if self._directory.is_bundled else self._directory
+        remedy = "If the build has changed, run shrink again."
+        if self.scope.is_general:
+            remedy = "compiler-opt shrink makes a policy for any build."
+        messages.warn_once(f"{name}: {mismatch}, so such code is compiled without it. {remedy}")
 
     def advisor(self, names: list[str], decider: str) -> Advisor:
         """A module that must stay plain, but shares the channel, gets the heuristic's answers."""

@@ -152,11 +152,8 @@ def test_a_rerun_with_fewer_kinds_takes_the_others_out(shrunk, tmp_path):
     output = shutil.copytree(shrunk, tmp_path / "small")
     flags = {"data_path": output / "corpus", "output_dir": output, "gin_bindings": QUICK}
     commands.succeed("compiler-opt tune", kinds="inlining", **flags)
-    now, old = (
-        json.loads(Path(output, name).read_text())
-        for name in ("saved_policy/exceptions.json", "previous_exceptions.json")
-    )
-    assert not (now["skips"] or now["options"] or now["orders"]) and old["skips"]
+    assert not PolicyDirectory.in_output(output).exceptions().has_choices
+    assert '"skip ' in Path(output, "previous_exceptions.json").read_text()
     assert "--kinds takes" in commands.fail("compiler-opt tune", kinds="outlining", **flags)
 
 

@@ -25,7 +25,8 @@ class Compilation(Step):
         deciders = [self._decider(source) for source in command.code_sources]
         self.digest = files.digest(advice.digest, " ".join(deciders).encode())
         self.active = any(each != PLAIN for each in deciders) and self._level != "-O0"
-        if self.active and self._level and (other := advice.scope.other_level(self._level)):
+        other = advice.scope.other_level(self._level) if self._level else ""
+        if self.active and (other := other or advice.scope.other_link(bool(command.lto))):
             advice.warn_of(other)
             self.active = False
         self._several = len(deciders) > 1

@@ -6,8 +6,10 @@ from compiler_opt.build.runner import CompilationRunner, Job, Record
 from compiler_opt.clang.toolchain import ToolPaths, discover
 from compiler_opt.corpus.corpus import load
 from compiler_opt.policy import sites
-from compiler_opt.policy.directory import ANSWERS, PolicyDirectory
+from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.policy.network import Network
 from compiler_opt.testing import commands, projects
+from compiler_opt.testing.policies import eager
 
 FLAGS = " ".join(projects.FLAGS)
 
@@ -38,19 +40,21 @@ def test_objects_are_those_of_the_runner(project, manager, tmp_path, clang):
     assert all(new.object != old.object for new, old in zip(compare(), untuned, strict=True))
 
 
-def test_cached_answers_spare_the_slow_imports_and_change_nothing(project):
+@pytest.mark.parametrize("launcher", ["$L", "compiler-opt-cc"])
+def test_a_compile_needs_no_slow_import(project, launcher):
     project.tune(sites={1: True})
-    listing = project.succeed("PYTHONPROFILEIMPORTTIME=1 $L clang++ -Oz -c m1.cc").stderr
+    listing = project.succeed(f"PYTHONPROFILEIMPORTTIME=1 {launcher} clang++ -Oz -c m1.cc").stderr
     imported = set(listing.partition("compiler_opt")[2].split())
-    assert "compiler_opt.policy.answers" in imported
+    assert "compiler_opt.policy.integer_network" in imported
     assert not imported & {"numpy", "re", "json", "typing", "pathlib", "collections", "enum"}
-    (project.folder / "edited.cc").write_text(
-        projects.source(1) + "inline int f(int x) { return often(x) * x; } int g() { return f(3); }"
-    )
-    edited = project.compile("$L clang++", source="edited.cc")
-    (project.policy / ANSWERS).unlink()
-    assert project.compile("$L clang++") == project.read("m1.o") != project.compile("clang++")
-    assert project.compile("$L clang++", source="edited.cc") == edited
+    assert project.read("m1.o") != project.compile("clang++")
+
+
+def test_the_real_network_decides_a_close_call(project):
+    kernel, bias = (1e-9 * each for each in eager().weights)
+    expected = project.compile("$L clang++")
+    PolicyDirectory(project.policy).write(Network(eager().encoding, (kernel, bias)))
+    assert project.compile("$L clang++") == expected
 
 
 @pytest.mark.parametrize(
@@ -118,7 +122,8 @@ def test_what_has_no_calls_to_inline_passes_through(project, arguments):
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        ("compiler-opt-cc clang -c m1.cc", "must be --policy_path"),
+        ("compiler-opt-cc --policy=p clang -c m1.cc", "--policy=p is not an option"),
+        ("compiler-opt-cc --policy_path= clang -c m1.cc", "needs a folder"),
         ("$L", "names no compiler"),
         ("$L no-such-clang -c m1.cc", "cannot run no-such-clang"),
         ("$L gcc -Oz -c m1.cc", "gcc is not clang"),
@@ -129,7 +134,7 @@ def test_what_has_no_calls_to_inline_passes_through(project, arguments):
         ("compiler-opt-cc --policy_path=p clang -c m1.cc", "absolute path"),
         ("compiler-opt-cc --policy_path=. clang -c m1.cc", "Did you mean ./saved_policy"),
         ("echo x > saved_policy/network.npz; $L clang -Oz -c m1.cc", "cut short or damaged"),
-        ("echo { > saved_policy/exceptions.json; $L clang -Oz -c m1.cc", "is damaged"),
+        ("echo { > saved_policy/policy.json; $L clang -Oz -c m1.cc", "is damaged"),
     ],
 )
 def test_stops_rather_than_build_without_the_policy(project, script, message):

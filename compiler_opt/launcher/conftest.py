@@ -9,14 +9,11 @@ import tempfile
 import numpy as np
 import pytest
 
-from compiler_opt.build.runner import Job, Record
 from compiler_opt.clang.channel import Channel
 from compiler_opt.policy import sites
-from compiler_opt.policy.directory import EXCEPTIONS, PolicyDirectory
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.exceptions import Exceptions
-from compiler_opt.policy.policy import Rule
 from compiler_opt.testing import projects
-from compiler_opt.testing.policies import eager
 
 
 class Project:
@@ -56,7 +53,7 @@ class Project:
         (self.folder / name).chmod(0o755)
 
     def tune(self, **fields):
-        (self.policy / EXCEPTIONS).write_text(Exceptions(**fields).to_json())
+        PolicyDirectory(self.policy).write_exceptions(Exceptions(**fields))
 
     def keep_calls(self, source, **fields):
         """Tunes the policy so that it inlines no call that clang first asks about in `source`."""
@@ -69,21 +66,10 @@ class Project:
         self.tune(sites=dict.fromkeys(keys, False), **fields)
 
 
-@pytest.fixture(scope="session")
-def cached_policy(corpus, executor, tmp_path_factory):
-    """With the answers for m1.cc."""
-    folder = tmp_path_factory.mktemp("cached") / "policy"
-    job = Job(corpus.programs[0].modules[1], Rule(eager()), Record.FEATURES)
-    asked = executor.submit([job])[0].result().decisions
-    known = (executor.toolchain.features, [(asked.features, asked.inlined)])
-    PolicyDirectory(folder).write(eager(), known=known)
-    return folder
-
-
 @pytest.fixture
-def project(cached_policy, toolchain, tmp_path, tmp_path_factory, monkeypatch):
+def project(policy_dir, toolchain, tmp_path, tmp_path_factory, monkeypatch):
     made = Project(projects.write_build(tmp_path / "project", projects.sources()))
-    shutil.copytree(cached_policy, made.policy)
+    shutil.copytree(policy_dir, made.policy)
     for folder in ("bin", "tmp"):
         (tmp_path / folder).mkdir()
     for name in ("clang", "clang++"):

@@ -1,12 +1,11 @@
 """LTO links through the launcher."""
 
-import shutil
 import subprocess
 
 import pytest
 
 from compiler_opt.clang import tools
-from compiler_opt.policy import directory
+from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.exceptions import Exceptions
 
 LINK = "clang++ -Oz -fuse-ld=lld -Wl,--gc-sections"
@@ -24,8 +23,7 @@ def eager(project, policy_dir):
     """A project whose link policy inlines `big`."""
     (project.folder / "main.cc").write_text(CALLERS)
     (project.folder / "effect.cc").write_text(EFFECT)
-    shutil.copytree(policy_dir, project.policy / directory.LINK)
-    (project.policy / directory.LTO).write_text('{"version": 1, "in_link": true}')
+    PolicyDirectory(project.policy).write_for_lto(*[PolicyDirectory(policy_dir)] * 2)
     return project
 
 
@@ -141,7 +139,7 @@ def test_a_thinlto_cache_hits_under_the_same_policy_only(eager, jobs):
     assert applied(eager) and entries() == stored
     eager.succeed(link)
     assert not applied(eager)
-    (eager.policy / "link/exceptions.json").write_text(Exceptions(use_model=False).to_json())
+    PolicyDirectory(eager.policy).link.write_exceptions(Exceptions(use_model=False))
     eager.succeed(f"$L {link}")
     assert not applied(eager)
 
@@ -184,11 +182,9 @@ def test_errors_are_the_linkers_own_or_name_the_policy(eager):
     assert "LLD" in eager.succeed(f"$L {LINK} main.o -Wl,--version").stdout
     twice = eager.run(f"$L {LINK} main.o effect.o again.o")
     assert twice.returncode == 1 and ">>> defined in again.o" in twice.stderr.replace("  ", "")
-    shutil.rmtree(eager.policy / directory.LINK)
-    assert "is not a policy directory" in eager.fail(f"$L {LINK} main.o effect.o")
-    (eager.policy / directory.LTO).write_text('{"version": 1')
-    assert "lto.json is damaged" in eager.fail(f"$L {LINK} main.o effect.o")
-    (eager.policy / directory.LTO).write_text('{"version": 1, "in_link": false}')
+    eager.succeed("sed -i s/'\"link\"'/'\"lost\"'/ saved_policy/policy.json")
+    assert "policy.json is damaged" in eager.fail(f"$L {LINK} main.o effect.o")
+    eager.succeed("sed -i /in_link/s/true/false/ saved_policy/policy.json")
     eager.succeed(f"$L {LINK} main.o effect.o -o app; {LINK} main.o effect.o -o plain")
     assert eager.read("app") == eager.read("plain")
 
@@ -230,7 +226,7 @@ def write(project, **sources):
     ],
 )
 def test_the_heuristics_answers_give_llds_own_thinlto_image(eager, compiler, link):
-    (eager.policy / "link/exceptions.json").write_text(Exceptions(use_model=False).to_json())
+    PolicyDirectory(eager.policy).link.write_exceptions(Exceptions(use_model=False))
     eager.succeed(f"{compiler} -flto=thin -c m?.cc; llvm-ar-22 rc libm.a m1.o m2.o")
     link = f"{compiler} -flto=thin {link} m0.o -Wl,--whole-archive libm.a -Wl,--no-whole-archive"
     eager.succeed(f"{link} -o plain")
@@ -323,7 +319,7 @@ def test_cfi_works_across_thin_and_full_modules(eager):
 
 
 def test_a_policy_that_was_never_measured_in_a_link_stays_out_of_it(eager):
-    (eager.policy / directory.LTO).unlink()
+    eager.succeed("sed -i /in_link/d saved_policy/policy.json")
     eager.succeed(f"clang++ -Oz -flto -c main.cc effect.cc; {LINK} main.o effect.o -o plain")
     assert "never measured" in eager.succeed(f"$L {LINK} main.o effect.o -o app").stderr
     assert eager.read("app") == eager.read("plain")

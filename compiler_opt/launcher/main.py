@@ -7,11 +7,15 @@ import sys
 from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.errors import UserError
 from compiler_opt.launcher import child, messages, outer_cache, streams
+from compiler_opt.policy.directory import PolicyDirectory
 
-_USAGE = "usage: compiler-opt-cc --policy_path=POLICY [ccache] COMPILER ARGS..."
+_USAGE = "usage: compiler-opt-cc [--policy_path=POLICY] [--strict] [ccache] COMPILER ARGS..."
 _HELP = f"""{_USAGE}
 
-Runs a clang command with the policy directory POLICY in charge of inlining.
+Runs a clang command under a policy, which makes the code smaller.
+
+  --policy_path  A policy directory, as from compiler-opt shrink. Default: the bundled policy.
+  --strict       Stop with an error where the launcher would warn and go on.
 
   CMake        -DCMAKE_CXX_COMPILER_LAUNCHER="compiler-opt-cc;--policy_path=$PWD/POLICY"
   Make, Meson  CC="compiler-opt-cc --policy_path=$PWD/POLICY clang"
@@ -66,7 +70,13 @@ def _run(arguments: list[str]) -> int:
 
         if (status := several_sources.run(folder, command)) is not None:
             return status
-    return run.run(words, command, found)
+    try:
+        return run.run(words, command, found)
+    except messages.StrictError:
+        # As after clang's own errors. Otherwise the next build would take it for up to date.
+        if command.output and os.path.isfile(command.output) and not os.path.islink(command.output):
+            os.unlink(command.output)
+        raise
 
 
 def _run_plain(words: list[str], pipe: str) -> None:
@@ -76,13 +86,16 @@ def _run_plain(words: list[str], pipe: str) -> None:
 
 def _split(arguments: list[str]) -> tuple[str, list[str]]:
     """The policy directory, and the command."""
-    flag, joined, folder = (arguments or [""])[0].partition("=")
-    words = arguments[1:]
-    if not joined and words:
-        folder, *words = words
-    if flag != "--policy_path" or not folder:
-        raise UserError(f"the first argument must be --policy_path, with a folder.\n  {_USAGE}")
-    return os.path.expanduser(folder), words[1:] if words[:1] == ["--"] else words
+    folder, words = PolicyDirectory.bundled().path, list(arguments)
+    while words and words[0].startswith("-") and (word := words.pop(0)) != "--":
+        flag, joined, value = word.partition("=")
+        if word == messages.STRICT:
+            messages.be_strict()
+        elif flag != "--policy_path":
+            raise UserError(f"{word} is not an option of the launcher.\n  {_USAGE}")
+        elif not (folder := value if joined else "".join(words[:1]) and words.pop(0)):
+            raise UserError(f"--policy_path needs a folder.\n  {_USAGE}")
+    return os.path.expanduser(folder), words
 
 
 def _complain(message: str) -> int:

@@ -3,6 +3,7 @@
 import fcntl
 import os
 
+from compiler_opt.errors import UserError
 from compiler_opt.launcher.ancestors import ancestors, status_of
 from compiler_opt.policy import files
 
@@ -10,8 +11,20 @@ _BUILD_TOOLS = ("make", "gmake", "bmake", "ninja", "ninja-build", "samu", "cmake
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "busybox")
 _START_TIME = 19
 
+STRICT = "--strict"
+
 _said: set[str] = set()
 _diverted_to: list[str] = []
+# The launcher's own flag, if it was given.
+strict_flag: list[str] = []
+
+
+class StrictError(UserError):
+    """A warning under --strict. Each one says that the policy does not apply as it was measured."""
+
+
+def be_strict() -> None:
+    strict_flag[:] = [STRICT]
 
 
 def cache_folder() -> str:
@@ -31,6 +44,8 @@ def say(kind: str, message: str) -> None:
 
 
 def warn(message: str) -> None:
+    if strict_flag:
+        raise StrictError(f"{STRICT} does not allow this: {message}")
     say("warning", message)
 
 
@@ -44,7 +59,7 @@ def warn_once(message: str) -> None:
             file.write(os.fsencode(message) + b"\0")
         return
     try:
-        if (build := _build()) and not _is_first(build, message):
+        if not strict_flag and (build := _build()) and not _is_first(build, message):
             return
     except OSError:
         pass  # Without a place to remember it, every command warns.

@@ -23,10 +23,11 @@ def check(folder: str, words: list[str], command: DriverCommand) -> int | None:
             return None
         if _always_preprocesses(process):
             return _preprocess(words, command) if "-E" in command.arguments else None
+    flag = "" if PolicyDirectory(folder).is_bundled else f" --policy_path={folder}"
     raise UserError(
         f"{cache} runs in front of the launcher, where it cannot tell one policy or compiler from "
         "another.\n  Put the launcher first, and not in CCACHE_PREFIX: "
-        f"compiler-opt-cc --policy_path={folder} ccache clang ..."
+        f"compiler-opt-cc{flag} ccache clang ..."
     )
 
 

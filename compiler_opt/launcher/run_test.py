@@ -169,7 +169,7 @@ def test_a_difference_from_what_it_was_made_for_is_told_once_per_build(
 def test_a_policy_without_a_record_is_for_size(project):
     assert project.compile("$L clang", "-O2") == project.compile("clang", "-O2")
     assert project.compile("$L clang", "-Os") != project.compile("clang", "-Os")
-    (project.policy / "manifest.json").unlink()
+    (project.policy / "policy.json").unlink()
     version_1 = '{"version": 1, "level": "-Oz", "use_model": true, "heuristic_modules": {},'
     (project.policy / "exceptions.json").write_text(version_1 + '"inline": [], "keep_call": []}')
     assert project.compile("$L clang", "-Os") == project.compile("clang", "-Os")

@@ -24,7 +24,7 @@ def run(folder: str, command: DriverCommand) -> int | None:
         )
         return None
     start = [sys.executable, os.path.abspath(sys.argv[0]), f"--policy_path={folder}"]
-    start += [*command.wrappers, command.compiler]
+    start += [*messages.strict_flag, *command.wrappers, command.compiler]
     scratch = temporary.new_folder()
     try:
         objects, status = {}, 0

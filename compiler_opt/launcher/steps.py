@@ -27,7 +27,7 @@ def of(folder: str, words: list[str], command: DriverCommand) -> list[Step]:
     if not command.links and not back_end:
         return steps
     if not (inner := directory.in_link()):
-        if not was_measured and (back_end or has_bitcode):
+        if not was_measured and not advice.scope.is_general and (back_end or has_bitcode):
             messages.warn_once(
                 f"{folder} was never measured inside an LTO link, so it decides only before the "
                 "link. Run shrink on this build to change that."

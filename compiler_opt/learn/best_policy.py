@@ -22,7 +22,6 @@ from compiler_opt.policy.network import Network
 from compiler_opt.policy.scope import Scope
 
 if TYPE_CHECKING:
-    from compiler_opt.policy.answers import Known
     from compiler_opt.policy.directory import Export
 
 
@@ -58,8 +57,10 @@ class BestPolicy:
         scope: Scope,
         progress: Progress,
         export: "Export | None" = None,
+        whole: Corpus | None = None,
     ) -> None:
-        """`corpus` has the modules that this run measures."""
+        """`corpus` has the modules that this run measures. If the `whole` corpus is given, the
+        policy applies only to code like that of its programs which do not grow."""
         check_replaceable(root)
         self.directory = PolicyDirectory.in_output(root)
         self._root = root
@@ -67,6 +68,7 @@ class BestPolicy:
         self._scope = scope
         self._progress = progress
         self._export = export
+        self._whole = whole
         saved = self.directory.model() if self.directory.has_network else None
         self.incumbent = saved if isinstance(saved, Network) else None
         self.network: Network | None = None
@@ -94,7 +96,7 @@ class BestPolicy:
             return KEPT
         return next((origin for known, origin in self._origins if network == known), None)
 
-    def consider(self, network: Network, measured: Evaluation, known: "Known") -> bool:
+    def consider(self, network: Network, measured: Evaluation) -> bool:
         """Saves the network if it is the best so far, and returns whether it is."""
         gains = measured.score > 0
         if measured.is_start == FIRST_GUESS and not gains:
@@ -109,10 +111,18 @@ class BestPolicy:
         if is_best:
             lacks_export = self._export and not self.directory.has_export_of(network)
             if self._best or network != self.incumbent or lacks_export:
-                self.directory.write(network, self._scope, known=known, export=self._export)
+                self.directory.write(network, self._scope_of(measured), export=self._export)
             self.network, self._best = network, measured
         write_history(self._root, self.candidates, self.evaluation())
         return is_best
+
+    def _scope_of(self, measured: Evaluation) -> Scope:
+        if not self._whole:
+            return self._scope
+        grown = {each.name for each in measured.programs if each.gain < 0}
+        programs = [each for each in self._whole.programs if each.name not in grown]
+        modules = (module for each in programs or self._whole.programs for module in each.modules)
+        return self._scope.trained_on(module.source for module in modules)
 
     def reject(self, network: Network) -> None:
         """A compile or a link failed under it."""

@@ -131,3 +131,13 @@ def test_a_saved_policy_that_fails_is_set_aside_whatever_chose_it(builder, polic
     assert f"moves to {root / 'failed_policy_1'}" in " ".join(progress.messages)
     assert PolicyDirectory(root / "failed_policy_1").model() == eager()
     assert PolicyDirectory.in_output(root).model() != eager()
+
+
+def test_a_trained_policy_stays_out_of_other_languages_and_of_other_c():
+    def untried(*trained_on):
+        scope = Scope().trained_on(trained_on)
+        return [name for name in ("x/a.c", "b.c", "new.cc", "a.m") if scope.is_untried_on(name)]
+
+    assert untried("src/old.cc") == ["x/a.c", "b.c", "a.m"]
+    assert untried("src/a.c") == ["b.c", "new.cc", "a.m"]
+    assert untried("src/a.c", "") == []

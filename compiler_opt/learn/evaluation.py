@@ -18,7 +18,7 @@ _HISTORY_ROWS = 5000
 # Where a policy is from, if training did not make it.
 CLONE = "the cloned heuristic"
 WARM_START = "the warm start"
-FIRST_GUESS = "the heuristic with a higher threshold"
+FIRST_GUESS = "the bundled network"
 KEPT = "an earlier run's policy"
 
 
@@ -63,6 +63,12 @@ class Evaluation:
         """What makes a policy the best: the mean gain, with losses counted several times."""
         gains = [program.gain for program in self.programs]
         return statistics.fmean(gain if gain > 0 else _HARM_FACTOR * gain for gain in gains)
+
+
+def read_latest(root: Path) -> list[ProgramResult]:
+    """The sizes under the last policy in the history."""
+    latest = json.loads((root / HISTORY).read_bytes())["candidates"][-1]
+    return [ProgramResult(**each) for each in latest["programs"]]
 
 
 def write_history(root: Path, candidates: Sequence[Evaluation], best: Evaluation) -> None:

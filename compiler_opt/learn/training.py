@@ -9,10 +9,11 @@ import numpy as np
 
 from compiler_opt.build import time_plan
 from compiler_opt.build.baseline import Baseline
-from compiler_opt.build.build import Build, model_answers
+from compiler_opt.build.build import Build
 from compiler_opt.build.builder import Builder, PendingBuild
 from compiler_opt.build.progress import Progress
 from compiler_opt.build.time_plan import Budget
+from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.learn import cloning, evaluation, warm_start
 from compiler_opt.learn.best_policy import BestPolicy
 from compiler_opt.learn.checkpoint import Checkpoint
@@ -23,8 +24,6 @@ from compiler_opt.policy.network import Network
 from compiler_opt.policy.policy import Policy
 from compiler_opt.settings import Settings
 
-# Clang's inlining threshold for -Oz is 5. In C++ a somewhat higher one mostly links smaller.
-_FIRST_GUESS = Network.threshold(25)
 # A start that scores below this does harm, so the cloned heuristic competes with it.
 _HARMFUL_SCORE = -0.002
 
@@ -39,6 +38,10 @@ class TrainingRun:
     # Whether the network is only the start for tuning these very programs. Such a run needs no
     # TensorFlow: it writes neither exports nor curves.
     for_tuning: bool = False
+    # A network from other programs. If it gains on these, it takes the clone's place.
+    first_guess: Network | None = None
+    # See `BestPolicy`.
+    whole_corpus: Corpus | None = None
 
 
 class Training(contextlib.ExitStack):
@@ -64,7 +67,9 @@ class Training(contextlib.ExitStack):
             from compiler_opt.export.tensorboard import Curves
 
             self._curves, export = self.enter_context(Curves(run.root)), model.export
-        self.best = BestPolicy(run.root, baseline.corpus, baseline.scope, run.progress, export)
+        self.best = BestPolicy(
+            run.root, baseline.corpus, baseline.scope, run.progress, export, run.whole_corpus
+        )
         # Each program under the best network, if tuning is going to start from that.
         self.best_builds: Sequence[Build] = ()
         self._is_sample = baseline.corpus.is_sample
@@ -115,11 +120,11 @@ class Training(contextlib.ExitStack):
             first = warm_start.network_or_answers(
                 settings, self._names, sites, by_heuristic, progress
             )
+            if not isinstance(first, Network) and (guess := self._first_guess_if_it_gains()):
+                first = guess
             if not isinstance(first, Network):
                 progress.stage("Cloning")
-                guess = self._start_first_guess()
                 learner.keep_workers_busy(self._time_to_learn())
-                list(guess)
                 first = cloning.clone(self._names, sites, first, settings, rng)
             saved = Checkpoint(0, first, first)
         is_warm = settings.training.warmstart_policy_dir
@@ -143,12 +148,14 @@ class Training(contextlib.ExitStack):
             saved = dataclasses.replace(saved, anchor=anchor, current=best.network)
         learner.checkpoint = saved
 
-    def _start_first_guess(self) -> Iterator[ProgramState]:
-        """Before tuning, a guess that needs no learning gives a first gain much sooner."""
-        if not self._run.for_tuning or self.best.incumbent:
-            return iter(())
-        self.best.note_origin(_FIRST_GUESS, evaluation.FIRST_GUESS)
-        return self._start_measuring(_FIRST_GUESS, self._programs)
+    def _first_guess_if_it_gains(self) -> Network | None:
+        guess, settings = self._run.first_guess, self._run.settings
+        if not guess or self.best.incumbent or warm_start.is_chosen_by(settings):
+            return None
+        self._run.progress.stage("Compiling with the bundled network")
+        self.best.note_origin(guess, evaluation.FIRST_GUESS)
+        self._measure(guess)
+        return self.best.network
 
     def _measure(self, network: Network) -> None:
         if network != self._last_measured:
@@ -192,7 +199,7 @@ class Training(contextlib.ExitStack):
             self._is_sample,
         )
         builds = [program.build for program in self._programs]
-        if best.consider(network, measured, model_answers(builds)):
+        if best.consider(network, measured):
             self.best_builds = builds if self._run.for_tuning else ()
             if not self._run.for_tuning:
                 self._run.progress.gain(measured.gain)

@@ -38,8 +38,13 @@ def announce_resuming(
     progress.say(f"Resuming after {unit} {done}.")
     if limit is not None and done >= limit:
         progress.say(f"The {unit}s are set to {limit} in all, so none is left to take.")
-    if settings.training.warmstart_policy_dir or _shapes_a_network(settings.network):
+    if is_chosen_by(settings):
         progress.say("The checkpoint's network goes on, in place of a new start.")
+
+
+def is_chosen_by(settings: Settings) -> bool:
+    """Whether the user says anything about the first network."""
+    return bool(settings.training.warmstart_policy_dir) or _shapes_a_network(settings.network)
 
 
 def _shapes_a_network(chosen: NetworkSettings) -> bool:

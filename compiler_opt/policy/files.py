@@ -8,10 +8,13 @@ from compiler_opt.errors import UserError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable
     from typing import Any, TypeVar
 
     T = TypeVar("T")
+
+# The launcher asks several things of one file.
+_last_parsed: "tuple[bytes | None, Any]" = None, None
 
 
 def read(folder: str, name: str) -> bytes | None:
@@ -24,20 +27,26 @@ def read(folder: str, name: str) -> bytes | None:
 
 
 def parse_json(content: bytes, path: str, version: int, convert: "Callable[[Any], T]") -> "T":
-    """Gives the file's fields to `convert`, whose errors then say that the file is damaged."""
+    """Gives the file's fields to `convert`, whose errors then say that the file is damaged.
+
+    It must not change them.
+    """
+    global _last_parsed
     try:
-        fields = quick_json.loads(content)
+        known, fields = _last_parsed
+        if content != known:
+            _last_parsed = content, (fields := quick_json.loads(content))
         if fields["version"] > version:
             raise UserError(f"{path} has format version {fields['version']}. Upgrade compiler-opt.")
         return convert(fields)
-    except (ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is damaged ({error!r}). Restore it, or shrink again.") from None
 
 
-def render_json(version: int, fields: "Mapping[str, Any]") -> str:
-    import json
-
-    return json.dumps({"version": version, **fields}, indent=1) + "\n"
+def flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{value!r} is not true or false")
+    return value
 
 
 def strings(value: object) -> tuple[str, ...]:

@@ -11,9 +11,9 @@ import numpy as np
 from compiler_opt.clang.channel import Advisor
 from compiler_opt.policy import archive
 from compiler_opt.policy.encoding import Encoding
+from compiler_opt.policy.integer_network import VERSION
 from compiler_opt.policy.model import columns
 
-_VERSION = 1
 _BATCH = 4096
 # Closer to zero than this, the way that a machine rounds single precision might decide.
 CLOSE_MARGIN = 1e-2
@@ -58,9 +58,10 @@ class Network:
         pairs = zip(self.to_arrays().values(), other.to_arrays().values(), strict=True)
         return all(itertools.starmap(np.array_equal, pairs))
 
-    def is_exported_in(self, tflite_model: bytes) -> bool:
-        """TFLite stores kernels transposed, which leaves the last one, a column, as it is."""
-        return self.weights[-2].tobytes() in tflite_model
+    @property
+    def last_kernel(self) -> bytes:
+        """An export has these bytes: TFLite transposes kernels, but this one is a column."""
+        return self.weights[-2].tobytes()
 
     def advisor(self, names: list[str]) -> Advisor:
         margin = self.margin_of(names)
@@ -104,12 +105,9 @@ class Network:
             values += self.weights[layer + 1]
         return values[:, 0]
 
-    def to_bytes(self) -> bytes:
-        return archive.render(_VERSION, self.to_arrays())
-
     @classmethod
-    def read(cls, path: str, remedy: str) -> "Network":
-        return archive.read(Path(path), _VERSION, remedy, cls.from_arrays)
+    def read(cls, path: str, remedy: str, prefix: str = "") -> "Network":
+        return archive.read(Path(path), VERSION, remedy, lambda own: cls.from_arrays(own, prefix))
 
     def to_arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
         arrays = {name: np.asarray(value) for name, value in vars(self.encoding).items()}
@@ -125,3 +123,9 @@ class Network:
         network = cls(Encoding(inputs, *ramps), weights)
         network.margins(inputs, np.zeros((1, len(inputs)), int))  # Raises if the shapes do not fit.
         return network
+
+
+def to_file(networks: Mapping[str, Network]) -> bytes:
+    """The content of a file with these networks, each under its prefix."""
+    parts = (network.to_arrays(prefix) for prefix, network in networks.items())
+    return archive.render(VERSION, {name: array for part in parts for name, array in part.items()})

@@ -1,6 +1,7 @@
 """The one decision rule. The launcher and every command that measures a policy ask here."""
 
 from compiler_opt.clang.channel import Advisor
+from compiler_opt.clang.driver_command import language_of
 from compiler_opt.policy import overrides
 from compiler_opt.policy.choices import NO_CHOICES, Choices
 from compiler_opt.policy.exceptions import Exceptions
@@ -72,13 +73,22 @@ class Policy:
         )
         self._deciders = {name: decider for decider, modules in lists for name in modules}
         self._index = ModuleIndex({n: s for _, each in lists[::-1] for n, s in each.items()})
-        self.is_uniform = not self._deciders and not (scope and scope.exclude_files)
+        self.is_uniform = not (
+            self._deciders
+            or exceptions.languages
+            or (scope and (scope.exclude_files or scope.languages))
+        )
 
     def decider(self, source: str, output: str) -> str:
         """Goes by file names. The scope may still take a module out, once its content is known."""
-        if self.scope and self.scope.excludes(source):
+        if self.scope and (self.scope.excludes(source) or self.scope.is_untried_on(source)):
             return PLAIN
-        return self._deciders.get(self.listed_name(source, output), self.default)
+        decider = self._deciders.get(self.listed_name(source, output), self.default)
+        if decider == PLAIN or not (languages := self.exceptions.languages):
+            return decider
+        if not (own := languages.get(language_of(source))):
+            return PLAIN
+        return BY_MODEL if own[0] else BY_HEURISTIC
 
     def listed_name(self, source: str, output: str) -> str:
         """The name under which the exceptions know a module, or ""."""
@@ -89,6 +99,8 @@ class Policy:
         stored = self.exceptions
         if not stored.has_choices:
             return NO_CHOICES
+        if own := stored.languages.get(language_of(source)):
+            return Choices(own[1])
         name = self.listed_name(source, output)
         numbers = sorted(set(map(int, stored.pass_numbers.get(name, "").split())))
         skips, digest = stored.skips if numbers else {}, stored.code_digests.get(name, "")

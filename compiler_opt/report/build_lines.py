@@ -35,7 +35,8 @@ def _launcher(policy_path: Path) -> list[str]:
     # Both absolute, because builds run in folders of their own, and outside our environment.
     folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     program = shutil.which(_LAUNCHER, path=folders) or _LAUNCHER
-    return [program, f"--policy_path={policy_path.absolute()}"]
+    is_bundled = PolicyDirectory(policy_path).is_bundled
+    return [program, *[f"--policy_path={policy_path.absolute()}"] * (not is_bundled)]
 
 
 def _cmake(launcher: list[str], in_link: bool, cache: str = "") -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from compiler_opt.build.build import Build
+from compiler_opt.policy.notes import Choice
 from compiler_opt.policy.policy import Policy
 from compiler_opt.search.credit import Reach
 
@@ -45,6 +46,11 @@ class Change(abc.ABC):
         if cls.only_themselves:
             return [Reach((), (), change.functions) for change in changes]
         return [Reach(change.functions, change.may_remove) for change in changes]
+
+    @property
+    def choices(self) -> Sequence[Choice]:
+        """What it adds to the policy, for the notes on what each saved."""
+        return ()
 
     def includes(self, other: "Change") -> bool:
         """Whether making this change makes `other` too."""

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from compiler_opt.build.build import Build
 from compiler_opt.build.builder import Builder, PendingBuild, UnlinkedBuild
 from compiler_opt.build.guard import Guard
 from compiler_opt.build.time_plan import Budget
+from compiler_opt.policy.notes import Choice
 from compiler_opt.search.change import Change, Proposer, Winner, all_functions, applied
 from compiler_opt.search.kinds import Turns
 from compiler_opt.search.trial import Trial
@@ -43,6 +44,7 @@ class Search:
     build: the best so far. It passes the guard, and no program in it is larger than in `plain`.
     steps: those of earlier runs count too.
     saved: the bytes that each kind of change has saved, by its name.
+    last_saved: the bytes that each choice saved in the last improvement.
     """
 
     def __init__(
@@ -63,6 +65,7 @@ class Search:
         self._guard = guard
         self._proposers = {proposer.kind: proposer for proposer in proposers}
         self.saved = {proposer.name: 0.0 for proposer in proposers}
+        self.last_saved: Mapping[Choice, float] = {}
         self._turns = Turns(proposers, settings.steps_per_kind)
         # What has been compiled, in estimated seconds. Without a clock, a seed repeats the search.
         self._spent = 0.0
@@ -233,14 +236,15 @@ class Search:
         gained, expected = _gained(self.build, build), sum(winner.saved for winner in winners)
         if gained < _ADDS_UP * expected:
             self._kept_apart.update(map(type, changes))
+        credited = [Winner(c, each.saved) for c, each in zip(changes, trial.credits(), strict=True)]
         if not trial.is_complete or gained <= 0 or not build.within(self._plain):
-            paid = [w for w, c in zip(winners, trial.credits(), strict=True) if c.saved > 0]
+            paid = [w for w, now in zip(winners, credited, strict=True) if now.saved > 0]
             if len(paid) == len(winners):
                 self._halve(paid)  # Credit is wrong about some, as when their cost is in data.
             elif paid:
                 self._groups.append(paid)
             return False
-        build, winners = self._without_losers(trial, build, winners)
+        build, winners = self._without_losers(credited, build, winners)
         if (suspects := self._suspects(build, changes)) is not None:
             harmless = [each for each in winners if suspects.isdisjoint(each.change.functions)]
             touching = [each for each in winners if not suspects.isdisjoint(each.change.functions)]
@@ -253,6 +257,7 @@ class Search:
             self._shares[self._proposers[type(change)]] += saved / total
         for proposer, share in self._shares.items():
             self.saved[proposer.name] += share * (self.build.size - build.size)
+        self.last_saved = by_choice(credited, self.build.size - build.size)
         self.build, self._changed = build, all_functions([each.change for each in winners])
         for proposer in self._proposers.values():
             proposer.age(_AGEING)
@@ -260,10 +265,10 @@ class Search:
         return True
 
     def _without_losers(
-        self, trial: Trial, build: Build, winners: list[Winner]
+        self, credited: list[Winner], build: Build, winners: list[Winner]
     ) -> tuple[Build, list[Winner]]:
         """Some winners lose in each other's company. Only their modules are compiled again."""
-        credits = [each.saved for each in trial.credits()]
+        credits = [each.saved for each in credited]
         kept = [winner for winner, saved in zip(winners, credits, strict=True) if saved >= 0]
         lost = -sum(saved for saved in credits if saved < 0)
         if kept and lost > _WORTH_REBUILDING * _gained(self.build, build):
@@ -281,6 +286,19 @@ class Search:
             self._refuted.append(winners[0].change)
         else:
             self._groups += [winners[len(winners) // 2 :], winners[: len(winners) // 2]]
+
+
+def by_choice(credited: Sequence[Winner], saved: int) -> dict[Choice, float]:
+    """Divides the bytes that a build `saved` among its changes by their credit, and each change's
+    part equally among its choices."""
+    total = sum(max(each.saved, 0) for each in credited)
+    return {
+        choice: saved * credit / total / len(choices)
+        for change, credit in credited
+        if credit > 0
+        for choices in [change.choices]
+        for choice in choices
+    }
 
 
 def compatible(winners: Sequence[Winner], combine: bool) -> tuple[list[Winner], list[Winner]]:

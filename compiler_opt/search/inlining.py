@@ -15,6 +15,7 @@ import numpy as np
 
 from compiler_opt.build.build import Build
 from compiler_opt.policy.network import Network
+from compiler_opt.policy.notes import INLINING, Choice
 from compiler_opt.policy.policy import Policy
 from compiler_opt.search import credit
 from compiler_opt.search.change import MOST_SAVED, Change, Proposer
@@ -40,6 +41,10 @@ class InliningChange(Change):
     # Its candidate's sort, and its identity, which is the same in later builds.
     sort: int = 0
     identity: int = 0
+
+    @property
+    def choices(self) -> list[Choice]:
+        return [(key, INLINING) for key in self.answers]
 
     @classmethod
     def apply(cls, changes: Sequence["InliningChange"], policy: Policy, base: Build) -> Policy:

@@ -39,7 +39,7 @@ def proposers(builder: Builder, plain: Build, kinds: Collection[str] = KINDS) ->
     found: list[Proposer] = [InliningProposer(thorough=True)]
     if set(kinds) - {INLINING} and (index := FunctionIndex(plain)).keys:
         known = toolchain.llvm_options(builder.manager, builder.toolchain.clang)
-        options = [each for each in size_options.OPTIONS if size_options.name_of(each) in known]
+        options = size_options.among(size_options.OPTIONS, known)
         if size_options.FEWEST_JUMPS in options:
             options.remove(size_options.FEWEST_JUMPS)
             found.insert(0, BlockOrderProposer(index))

@@ -9,6 +9,7 @@ import numpy as np
 
 from compiler_opt.build.build import Build
 from compiler_opt.clang import function_level
+from compiler_opt.policy.notes import Choice
 from compiler_opt.policy.policy import Policy
 from compiler_opt.search.change import Change, Proposer
 from compiler_opt.search.credit import Reach
@@ -26,6 +27,10 @@ class LevelChange(Change):
     # If not, they go back to -Oz.
     is_added: bool
     size: int
+
+    @property
+    def choices(self) -> list[Choice]:
+        return list(self.options) if self.is_added else []
 
     @classmethod
     def apply(cls, changes: Sequence["LevelChange"], policy: Policy, base: Build) -> Policy:

@@ -9,6 +9,7 @@ import numpy as np
 from compiler_opt.build.build import Build
 from compiler_opt.clang.size_options import FEWEST_JUMPS
 from compiler_opt.link.image import module_id
+from compiler_opt.policy.notes import Choice
 from compiler_opt.policy.policy import Policy
 from compiler_opt.search.arms import ArmChange, ArmProposer, set_entry
 from compiler_opt.search.change import Change, Proposer, Winner, all_functions
@@ -23,6 +24,10 @@ class OptionChange(ArmChange):
     option: str
     # If not, it is taken away.
     is_added: bool
+
+    @property
+    def choices(self) -> list[Choice]:
+        return [(module, self.option) for module in self.modules if self.is_added]
 
     @classmethod
     def apply(cls, changes: Sequence["OptionChange"], policy: Policy, base: Build) -> Policy:

@@ -12,6 +12,7 @@ import numpy as np
 
 from compiler_opt.build.build import Build
 from compiler_opt.clang import passes
+from compiler_opt.policy.notes import Choice
 from compiler_opt.policy.policy import Policy
 from compiler_opt.search.arms import ArmChange, ArmProposer, set_entry
 from compiler_opt.search.change import Change, all_functions
@@ -30,6 +31,10 @@ class SkipChange(ArmChange):
     skip: str
     # If not, they get the pass back.
     is_added: bool
+
+    @property
+    def choices(self) -> list[Choice]:
+        return [(key, self.skip) for key in self.keys if self.is_added]
 
     @classmethod
     def apply(cls, changes: Sequence["SkipChange"], policy: Policy, base: Build) -> Policy:

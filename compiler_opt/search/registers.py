@@ -14,6 +14,7 @@ import numpy as np
 from compiler_opt.build.build import Build
 from compiler_opt.clang import allocation_order
 from compiler_opt.clang.allocation_order import FORMULAS, MOVE_SIZES
+from compiler_opt.policy.notes import ORDER, Choice
 from compiler_opt.policy.policy import Policy
 from compiler_opt.search.arms import ArmChange, ArmProposer
 from compiler_opt.search.change import Change, Winner
@@ -32,6 +33,10 @@ class OrderChange(ArmChange):
     orders: Mapping[str, Sequence[int]]
     # The modules in which it opens the channel.
     opens: tuple[str, ...]
+
+    @property
+    def choices(self) -> list[Choice]:
+        return [(key, ORDER) for key in self.orders]
 
     @classmethod
     def apply(cls, changes: Sequence["OrderChange"], policy: Policy, base: Build) -> Policy:

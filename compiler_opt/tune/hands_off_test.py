@@ -16,7 +16,7 @@ from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.extract import extract
 from compiler_opt.corpus.user_build import read_build
 from compiler_opt.link import sizes
-from compiler_opt.policy.directory import EXCEPTIONS, PolicyDirectory
+from compiler_opt.policy.directory import POLICY, PolicyDirectory
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.testing import builds, projects
 from compiler_opt.tune.improve import improve
@@ -93,7 +93,7 @@ class Program:
         """Starts from the heuristic, with a model that is not used."""
         if not start and not self.policy.exists():
             shutil.copytree(self._model, self.policy)
-            (self.policy / EXCEPTIONS).write_text(Exceptions(use_model=False).to_json())
+            PolicyDirectory(self.policy).write_exceptions(Exceptions(use_model=False))
         has_lto = self.corpus.uses_lto  # Its stages have folders of their own, and need a model.
         start = start or (self._model if has_lto else None)
         stage = builds.stage(self.corpus, self.output, Budget(seconds), start, **fields)
@@ -140,7 +140,7 @@ def test_excluded_code_speed_files_and_tests_stay_byte_for_byte(program):
         "plain/m3.cc.o": "the policy was made for -Oz, not -O2",
         "plain/a_test.cc.o": "it reaches no product of the build",
     }
-    assert os.fsencode(made.folder) not in (made.policy / EXCEPTIONS).read_bytes()
+    assert os.fsencode(made.folder) not in (made.policy / POLICY).read_bytes()
 
 
 @pytest.mark.parametrize("from_model", [False, True])
@@ -187,7 +187,7 @@ def test_an_excluded_file_keeps_its_code_through_an_lto_link(program, builder, l
 def test_a_timeout_on_a_rerun_costs_no_exception(program, monkeypatch):
     made = program(projects.sources(), {"": HOSTED})
     made.tune()
-    before = (made.policy / EXCEPTIONS).read_bytes()
+    before = (made.policy / POLICY).read_bytes()
     submit = made.builder.executor.submit
 
     def impatient(jobs):
@@ -202,7 +202,7 @@ def test_a_timeout_on_a_rerun_costs_no_exception(program, monkeypatch):
     bitcode.unlink()
     os.mkfifo(bitcode)
     made.tune()
-    assert (made.policy / EXCEPTIONS).read_bytes() == before and TuningOutput(
+    assert (made.policy / POLICY).read_bytes() == before and TuningOutput(
         made.output
     ).was_tuned_whole()
 

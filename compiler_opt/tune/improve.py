@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from compiler_opt.build import time_plan
 from compiler_opt.build.builder import Builder
 from compiler_opt.corpus.corpus import Corpus
-from compiler_opt.tune import tuner
+from compiler_opt.tune import bundled, tuner
 from compiler_opt.tune.lto import LtoTuner
+from compiler_opt.tune.plain_build import NO_PRODUCT
 from compiler_opt.tune.stage import Stage
 
 # Tuning holds a few builds of the program in memory.
@@ -50,7 +51,19 @@ def improve(builder: Builder, stage: Stage, must_be_whole: bool) -> Improved:
     is_short = time_plan.is_too_short(stage.budget, needed, not lto and not must_be_whole)
     too_large = sum(module.bitcode_bytes for module in modules) > _MAX_BITCODE_BYTES
 
-    if stage.corpus.is_sample or ((is_short or too_large) and not must_be_whole):
+    may_sample = (is_short or too_large) and not must_be_whole
+    if (
+        may_sample
+        and not stage.corpus.is_sample
+        and not time_plan.has_time_for_sample(stage.budget, build_seconds)
+        and bundled.is_the_start(stage)
+    ):
+        if not too_large and time_plan.has_time_to_check(stage.budget, build_seconds):
+            return _whole(builder, stage)
+        if stage.then_evaluate and time_plan.has_time_to_evaluate(stage.budget, build_seconds):
+            return _untuned(stage, build_seconds)
+
+    if stage.corpus.is_sample or may_sample:
         # A sample guides the search. The whole program is checked afterwards, if there is time.
         reserve = (
             0 if stage.corpus.is_sample else time_plan.seconds_to_check(stage.budget, build_seconds)
@@ -82,6 +95,15 @@ def _extend(stage: Stage, build_seconds: float) -> bool:
             "minutes. --time_budget sets another time."
         )
     return is_extended
+
+
+def _untuned(stage: Stage, build_seconds: float) -> Improved:
+    """The bundled policy as it is, for the evaluation to measure and check."""
+    skipped = stage.corpus.skipped
+    bundled.save_untuned(stage, skipped)
+    note = "There was no time to tune, so this is the bundled policy, measured on your program."
+    left_alone = dict.fromkeys((each.name for each in skipped), NO_PRODUCT)
+    return Improved(stage.corpus, {}, [note], left_alone, True, build_seconds)
 
 
 def _unchecked(improved: Improved) -> Improved:

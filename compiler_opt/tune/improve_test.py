@@ -58,3 +58,20 @@ def test_without_a_budget_a_large_build_gets_its_time(
     improved = improving.improve(builder, stage, must_be_whole=False)
     assert "the run will take about" in stage.progress.messages[0] and stage.budget.seconds > 1000
     assert improved.corpus is corpus and not improved.out_of_time
+
+
+@pytest.mark.parametrize("has_time_to_check", [True, False])
+def test_with_no_time_to_learn_the_whole_program_gets_the_bundled_policy(
+    builder, corpus, tmp_path, monkeypatch, has_time_to_check
+):
+    monkeypatch.setattr(time_plan, "_HEADROOM", 1e6)
+    monkeypatch.setattr(time_plan, "_BUILDS_TO_CHECK", 5 if has_time_to_check else 1e6)
+    scope = builds.stage(corpus, tmp_path).scope.replace(exclude_files=["m2.cc"])
+    stage = builds.stage(corpus, tmp_path, Budget(60), then_evaluate=True, scope=scope)
+    improved = improving.improve(builder, stage, must_be_whole=False)
+    assert improved.corpus is corpus and improved.is_checked
+    assert bool(improved.sizes) == has_time_to_check
+    policy = stage.output.policy.load(builder.toolchain.features)
+    assert policy.model == PolicyDirectory.bundled().model()
+    assert [policy.decider(m.source, m.name) for m in corpus.modules[1:]] == ["model", "plain"]
+    assert builds.rebuilt_size(builder, corpus, tmp_path) < builds.baseline(builder, corpus).size

@@ -171,7 +171,7 @@ class LtoTuner:
             return
         self._whole.progress.say(
             f"With the new decisions before the link, {verdict}. So they stay the heuristic's, "
-            f"and their exceptions move to {self._whole.output.back_up(exceptions)}."
+            f"and their exceptions move to {self._whole.output.back_up(self._before_link)}."
         )
         heuristic = exceptions.replace(sites={}, use_model=False, heuristic_modules={})
         self._before_link.write_exceptions(heuristic)

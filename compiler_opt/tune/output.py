@@ -11,7 +11,6 @@ from compiler_opt.errors import UserError
 from compiler_opt.learn import best_policy
 from compiler_opt.policy import archive
 from compiler_opt.policy.directory import PolicyDirectory
-from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.process import atomic
 
 _STATE, _BACKUP = "tuning.npz", "previous_exceptions.json"
@@ -79,14 +78,18 @@ class TuningOutput:
     def delete_state(self) -> None:
         (self.path / _STATE).unlink(missing_ok=True)
 
-    def back_up(self, exceptions: Exceptions) -> Path:
-        """Keeps exceptions that are about to be replaced, and returns where."""
-        atomic.write(self.path / _BACKUP, exceptions.to_json())
+    def back_up(self, policy: PolicyDirectory) -> Path:
+        """Keeps the exceptions of a policy that is about to be replaced, and returns where."""
+        atomic.write(self.path / _BACKUP, policy.text())
         return self.path / _BACKUP
 
     def check_replaceable(self, trains: bool) -> None:
         """Refuses a folder in which a run would replace files that it did not write."""
-        is_exceptions = ownership.json_with("version", "use_model", "inline", "keep_call")
+        formats = (("inliner", "modules"), ("use_model", "inline", "keep_call"))
+
+        def is_exceptions(path: Path) -> bool:
+            return any(ownership.json_with("version", *keys)(path) for keys in formats)
+
         for each in (self, self.before_link, self.in_link):
             ownership.check_folder(each.path)
             ownership.check_file(each.path / _STATE, ownership.archive_with("steps"))

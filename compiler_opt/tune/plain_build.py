@@ -13,13 +13,17 @@ from compiler_opt.build.build import PER_MODULE, Build
 from compiler_opt.build.builder import Builder
 from compiler_opt.build.guard import Guard
 from compiler_opt.build.runner import Compiled, Job, rule_for
+from compiler_opt.clang import machine_code, size_options
+from compiler_opt.clang.toolchain import llvm_options
 from compiler_opt.link.image import symbol_id
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.policy.model import Model
 from compiler_opt.policy.module_match import file_name
-from compiler_opt.policy.policy import BY_HEURISTIC, Policy
+from compiler_opt.policy.policy import BY_HEURISTIC, BY_MODEL, Policy
 from compiler_opt.search.kinds import INLINING, PASSES, of_option
 from compiler_opt.tune.stage import Stage
+
+NO_PRODUCT = "it reaches no product of the build"
 
 _MOST_DECISIONS_TO_GIVE_UP = 0.25
 
@@ -40,6 +44,7 @@ class PlainBuild:
     ) -> None:
         self.baseline = baseline
         self._corpus = corpus = stage.corpus
+        self._known_options = lambda: llvm_options(builder.manager, builder.toolchain.clang)
         is_sample = baseline.corpus.is_sample
         # Only inlining has a model, which reaches the modules outside a sample.
         self.kinds = [kind for kind in stage.kinds if kind == INLINING or not is_sample]
@@ -58,9 +63,7 @@ class PlainBuild:
         self.objects = {each.module.name: each.object for each in true.compiles} if is_final else {}
         self.guard = Guard(builder.linker, true, stage.max_stack_growth, stage.real_links)
 
-        self.left_alone = {
-            each.name: "it reaches no product of the build" for each in corpus.skipped
-        }
+        self.left_alone = {each.name: NO_PRODUCT for each in corpus.skipped}
         # An amalgamation is still searched, since it is the program.
         at_stake = sum(len(each.decisions) for each in unlike.values())
         if at_stake <= _MOST_DECISIONS_TO_GIVE_UP * heuristic.rows:
@@ -87,30 +90,36 @@ class PlainBuild:
     def policy(self, model: Model, old: Exceptions) -> Policy:
         """With the modules under today's names, and all namesakes, so that none is mistaken."""
         modules, earlier = self._corpus.modules, Policy(model, old)
-        heuristic = {}
-        if old.use_model and old.heuristic_modules:
+        heuristic, use_model = {}, old.use_model
+        if old.languages:
+            others = [m for m in modules if earlier.decider(m.source, m.name) != BY_MODEL]
+            use_model = len(others) < len(modules)
+            heuristic = {m.name: m.source for m in others if use_model}
+        elif old.use_model and old.heuristic_modules:
             returned = earlier.rules[BY_HEURISTIC]
             heuristic = {m.name: m.source for m in modules if rule_for(earlier, m) is returned}
             heuristic |= {} if self.is_complete else self._unseen(old.heuristic_modules)
         counts = collections.Counter(file_name(m.name, m.source) for m in modules)
         counts.update(file_name(*each) for each in self._plain_modules.items())
         namesakes = {m.name: m.source for m in modules if counts[file_name(m.name, m.source)] > 1}
-        return earlier.with_exceptions(
-            plain_modules=self._plain_modules,
-            heuristic_modules=heuristic,
-            model_modules=namesakes,
-            **self._of_todays_kinds(earlier),
-        )
+        fields = {
+            "use_model": use_model,
+            "languages": {},
+            "plain_modules": self._plain_modules,
+            "heuristic_modules": heuristic,
+            "model_modules": namesakes,
+        }
+        return earlier.with_exceptions(**fields | self._of_todays_kinds(earlier))
 
     def _of_todays_kinds(self, earlier: Policy) -> dict[str, Any]:
-        """The fields of its exceptions, less the kinds that this run leaves out."""
+        """The fields of its exceptions, less what this run leaves out or this clang lacks."""
         old, options, numbers = earlier.exceptions, {}, {}
+        known = self._known_options() if old.has_choices else set()
         for module in (each.module for each in self.build.compiles if old.has_choices):
             name = earlier.listed_name(module.source, module.name)
             numbers[module.name] = old.pass_numbers.get(name, "")
-            options[module.name] = tuple(
-                option for option in old.options.get(name, ()) if of_option(option) in self.kinds
-            )
+            own = size_options.among(earlier.choices(module.source, module.name).options, known)
+            options[module.name] = tuple(sorted(o for o in own if of_option(o) in self.kinds))
         fields: dict[str, Any] = {
             "options": {name: each for name, each in options.items() if each},
             "pass_numbers": numbers,
@@ -155,7 +164,13 @@ def _without_channel(builder: Builder, build: Build, stage: Stage) -> dict[str, 
 
     Through the channel, clang never inlines a function into itself. By itself it sometimes does.
     """
-    asked = [each for each in build.compiles if not each.left_alone]
+
+    def is_as_built(compiled: Compiled) -> bool:
+        path = stage.plainly_built.get(compiled.module.name)
+        built = path.read_bytes() if path and path.is_file() else b""
+        return machine_code.digest(built) == machine_code.digest(compiled.object)
+
+    asked = [each for each in build.compiles if not each.left_alone and not is_as_built(each)]
     results = builder.executor.results([Job(each.module) for each in asked], stage.progress)
     return {
         plain.module.name: dataclasses.replace(ours, object=plain.object)

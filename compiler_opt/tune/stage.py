@@ -44,6 +44,8 @@ class Stage:
     least_rate: float = 0
     # The build's compiles that gave no module: each one's object, and its source.
     not_extracted: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # By module: the build's own object, where no tuned policy can have made it.
+    plainly_built: Mapping[str, Path] = dataclasses.field(default_factory=dict)
     # By program name: the real plain link, where this corpus's link only imitates it.
     real_links: Mapping[str, Inspection] = dataclasses.field(default_factory=dict)
 

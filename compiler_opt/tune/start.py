@@ -16,7 +16,8 @@ from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.policy.model import Model
 from compiler_opt.policy.network import Network
 from compiler_opt.policy.policy import Policy
-from compiler_opt.tune import repair
+from compiler_opt.search.kinds import INLINING
+from compiler_opt.tune import bundled, repair
 from compiler_opt.tune.plain_build import PlainBuild
 from compiler_opt.tune.stage import Stage
 
@@ -30,6 +31,7 @@ class Start(NamedTuple):
     model: Network | PolicyDirectory
     # Whether the saved policy's exceptions are given up.
     replaces_exceptions: bool = False
+    is_bundled: bool = False
 
 
 def _count(exceptions: Exceptions) -> int:
@@ -54,14 +56,14 @@ class Starter:
         model: PolicyDirectory | None,
         under_model: Sequence[Compiled] = (),
     ) -> Start:
-        """The smallest of the saved policy, `model` and the heuristic.
+        """The smallest of the saved policy, `model` and the heuristic. With neither, the bundled
+        policy takes their place.
 
         `under_model` are all the modules as `model` compiles them, if those are at hand.
         """
         output, baseline = self.stage.output, self.plain.baseline
         if not saved and not model:
-            clone = self._cloned_heuristic()
-            return Start(self.plain.under(clone), clone)
+            return self._from_bundled()
         timed_out = (each.module for each in baseline.compiles if each.outcome is Outcome.TIMED_OUT)
         if saved and not baseline.corpus.is_sample and any(rule_for(saved, m) for m in timed_out):
             raise TimedOutWithPolicy
@@ -80,12 +82,24 @@ class Starter:
             return best
         if best.build is resumed:
             if _count(resumed.policy.exceptions) < _count(saved.exceptions):
-                output.back_up(saved.exceptions)  # --kinds has left some out.
+                output.back_up(output.policy)  # --kinds has left some out.
             return best
         why = "The new model does better" if resumed else "The exceptions no longer pay"
-        backup = output.back_up(saved.exceptions)
+        backup = output.back_up(output.policy)
         self.stage.progress.say(f"{why}. The old exceptions move to {backup}.")
         return best._replace(replaces_exceptions=True)
+
+    def _from_bundled(self) -> Start:
+        self.stage.progress.stage("Compiling with the bundled policy")
+        asked = [each.module for each in self.plain.build.compiles if each.decisions]
+        network = bundled.network_for(asked) if INLINING in self.plain.kinds else None
+        model = network or self._cloned_heuristic()
+        try:
+            build = self._from_tuned(Policy(model, PolicyDirectory.bundled().exceptions()))
+        except TimedOutWithPolicy:
+            build = None
+        build = build or (self._from_model(model) if network else self.plain.under(model))
+        return Start(build, model, is_bundled=True)
 
     def _cloned_heuristic(self) -> Network:
         """A policy always has a model, for compilers that load one themselves."""

@@ -16,6 +16,7 @@ from compiler_opt.learn.training import Training, TrainingRun
 from compiler_opt.learn.trial_learner import TrialLearner
 from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.search.kinds import INLINING, LATE_RATE
+from compiler_opt.tune import bundled
 from compiler_opt.tune.stage import Stage
 
 # Of what trials find, a step of tuning keeps about this part.
@@ -66,9 +67,9 @@ def train(builder: Builder, stage: Stage, baseline: Baseline, budget: Budget) ->
         training=dataclasses.replace(stage.settings.training, held_out_fraction=0),
         ppo=dataclasses.replace(stage.settings.ppo, steps=0),
     )
-    run = TrainingRun(
-        stage.output.training, settings, stage.seed, budget, stage.progress, for_tuning=True
-    )
+    guess = bundled.network_for(each.module for each in baseline.compiles if each.decisions)
+    root = stage.output.training
+    run = TrainingRun(root, settings, stage.seed, budget, stage.progress, True, guess)
     learner, is_sample = TrialLearner(builder, settings, stage.seed), baseline.corpus.is_sample
     with Training(builder, baseline, learner, run) as training:
         training.start()

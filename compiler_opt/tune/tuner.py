@@ -10,23 +10,25 @@ import numpy as np
 
 from compiler_opt.build import time_plan
 from compiler_opt.build.baseline import build_baseline
-from compiler_opt.build.build import Build, model_answers
+from compiler_opt.build.build import Build
 from compiler_opt.build.builder import Builder
 from compiler_opt.build.runner import Compiled
 from compiler_opt.clang import machine_code
 from compiler_opt.errors import UserError
 from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.policy.network import Network
+from compiler_opt.policy.notes import Notes
 from compiler_opt.policy.policy import Policy
 from compiler_opt.search import kinds
 from compiler_opt.search.hill_climbing import Search
-from compiler_opt.tune import training
+from compiler_opt.tune import notes, training
 from compiler_opt.tune.output import TuningState
 from compiler_opt.tune.plain_build import PlainBuild
 from compiler_opt.tune.stage import Stage
 from compiler_opt.tune.start import Start, Starter, TimedOutWithPolicy
 
-EARLIER_RUNS = "earlier runs"
+EARLIER_RUNS, BUNDLED = "earlier runs", "the bundled policy"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,13 +88,19 @@ def _search(
     budget = stage.budget.part(reserve=stage.then_evaluate * evaluation)
     out_of_time = not search.is_exhausted and search.affordable_trials(budget) < 1
 
+    # Those of the policy that the search goes on from.
+    known = start.model.notes() if isinstance(start.model, PolicyDirectory) else Notes()
+
     def save_state() -> None:
         arrays = {name: each for one in proposers for name, each in one.to_arrays().items()}
         is_sample = plain.baseline.corpus.is_sample
         stage.output.write_state(TuningState(state.trained, is_sample, search.steps, arrays))
 
     def save(build: Build, model: Network | PolicyDirectory) -> Tuned:
-        _save_policy(stage, plain, build, model)
+        nonlocal known
+        exceptions = _to_store(stage, plain, build)
+        known = notes.updated(known, build, exceptions, search.last_saved)
+        stage.output.policy.write(model, plain.baseline.scope, exceptions, known)
         save_state()
         stage.progress.gain(1 - build.size / plain.build.size)
         return Tuned(plain, build, out_of_time, saved=_saved_by_kind(plain, start, search))
@@ -110,8 +118,10 @@ def _search(
 def _saved_by_kind(plain: PlainBuild, start: Start, search: Search) -> dict[str, int]:
     """They add up to the whole gain."""
     saved = collections.Counter({name: round(each) for name, each in search.saved.items()})
-    is_inlining = not start.build.policy.exceptions.has_choices
-    saved[kinds.INLINING if is_inlining else EARLIER_RUNS] += plain.build.size - start.build.size
+    at_start = EARLIER_RUNS if start.build.policy.exceptions.has_choices else kinds.INLINING
+    if start.is_bundled and at_start == EARLIER_RUNS:
+        at_start = BUNDLED
+    saved[at_start] += plain.build.size - start.build.size
     [(largest, _)] = saved.most_common(1)
     saved[largest] += plain.build.size - search.build.size - saved.total()
     return {name: size for name, size in saved.items() if size}
@@ -167,18 +177,15 @@ def _choices_in_use(build: Build) -> dict[str, Any]:
     }
 
 
-def _save_policy(
-    stage: Stage, plain: PlainBuild, build: Build, model: Network | PolicyDirectory
-) -> None:
+def _to_store(stage: Stage, plain: PlainBuild, build: Build) -> Exceptions:
     scope, sites = plain.baseline.scope, build.policy.exceptions.sites
     if plain.is_complete:
         # An exception that matches no site changes nothing today, and might do harm later.
         sites = {key: sites[key] for key in np.unique(build.keys[build.has_key(sites)]).tolist()}
-    exceptions = build.policy.exceptions.replace(
+    return build.policy.exceptions.replace(
         sites=sites,
         **_choices_in_use(build),
         exclude_files=scope.exclude_files,
         exclude_functions=scope.exclude_functions,
         max_stack_growth=stage.max_stack_growth,
     )
-    stage.output.policy.write(model, scope, exceptions, model_answers([build]))
