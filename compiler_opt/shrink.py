@@ -1,24 +1,22 @@
 """`compiler-opt shrink`, from the user's build folder to a policy and its report."""
 
 import dataclasses
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from compiler_opt.build import linker, time_plan
-from compiler_opt.build.compile_options import CompileOptions, find_clang, open_corpus
+from compiler_opt.advice import text
+from compiler_opt.advice.advise import advise
+from compiler_opt.build import time_plan, user_corpus
+from compiler_opt.build.builder import Builder
+from compiler_opt.build.compile_options import CompileOptions, open_corpus
 from compiler_opt.build.progress import Progress
 from compiler_opt.build.time_plan import Budget
-from compiler_opt.corpus import flag_advice, links
-from compiler_opt.corpus.corpus import load
-from compiler_opt.corpus.extract import ExtractOptions, extract
-from compiler_opt.corpus.module_names import module_names
-from compiler_opt.corpus.outcome import ExtractOutcome, summarize, tally
-from compiler_opt.corpus.user_build import UserBuild, read_build
+from compiler_opt.build.user_corpus import BuildFlags, Extracted
+from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.process import atomic
-from compiler_opt.process.cancellation import CancellationManager
-from compiler_opt.report import outputs
+from compiler_opt.process.cancellation import ProcessFailed
+from compiler_opt.report import build_lines, outputs
 from compiler_opt.report.evaluate import Background, evaluate
 from compiler_opt.settings import Settings
 from compiler_opt.tune.improve import Improved, improve
@@ -33,31 +31,17 @@ _LONG_SECONDS = 60
 class ShrinkRequest:
     """The flags of `shrink`, and its gin settings."""
 
-    build: Path
+    build: BuildFlags
     output: TuningOutput
     compiling: CompileOptions
     restrictions: Restrictions
     settings: Settings
     seed: int
-    link_targets: Sequence[str] = ()
-    link_commands: Sequence[str] = ()
-    standard_link: bool = False
-    make_command: str = ""
+    advise: bool = False
 
     @property
     def corpus(self) -> Path:
         return self.output.path / "corpus"
-
-
-class _Extracted(NamedTuple):
-    # The sentences that say which link is the measure.
-    notes: list[str]
-    # The sources that did not compile, by their objects' names.
-    failed: dict[str, str]
-    # How many modules there was no time for.
-    left_out: int
-    # The build's own objects, by module.
-    objects: dict[str, Path]
 
 
 def shrink(
@@ -67,17 +51,23 @@ def shrink(
     history: Sequence[tuple[float, float]],
 ) -> tuple[dict[str, Any], Improved]:
     """The report, and how it came about. `progress` fills `history` with the gains over time."""
-    output = request.output
+    output, given, compiling = request.output, request.build, request.compiling
     with atomic.exclusive(output.path):
         check_replaceable(output)
-        build = read_build(request.build, targets=request.link_targets)
+        build = given.read()
         # A sample can neither run a link that the user named, nor undo what was tuned on the whole.
-        must_be_whole = bool(request.link_commands or request.link_targets)
-        must_be_whole |= output.was_tuned_whole()
+        must_be_whole = bool(given.link_commands or given.link_targets) or output.was_tuned_whole()
 
-        extracted = _extract(request, build, must_be_whole, budget, progress)
+        enough = _when_to_stop_extracting(must_be_whole, budget, progress)
+        extracted = user_corpus.write(
+            given, build, request.corpus, compiling, progress, output.policy, enough
+        )
 
-        with open_corpus(request.corpus, request.compiling, progress) as (builder, corpus):
+        with open_corpus(request.corpus, compiling, progress) as (builder, corpus):
+            free_bytes = []
+            if request.advise:
+                free_bytes = _advise(builder, corpus, extracted, budget, progress)
+            built = {name: each.path for name, each in extracted.objects.items()}
             stage = first_stage(
                 dataclasses.replace(corpus, left_out=extracted.left_out),
                 output,
@@ -89,16 +79,15 @@ def shrink(
                 may_train=True,
                 then_evaluate=True,
                 not_extracted=extracted.failed,
-                plainly_built={} if output.has_policy() else extracted.objects,
+                plainly_built={} if output.has_policy() else built,
             )
             improved = improve(builder, stage, must_be_whole)
 
-            tools, objects = (builder.manager, builder.toolchain), improved.plain_objects
-            savings = flag_advice.find(improved.corpus, *tools, objects)
+            build_lines.write_cmake_include(output.path, build.top_folder)
             background = Background(
                 directory=output.policy,
                 history=history,
-                free_bytes=[(str(dataclasses.replace(s, bytes=None)), s.bytes) for s in savings],
+                free_bytes=free_bytes,
                 # The first notes tell of links that a sample cannot run.
                 notes=[
                     *(extracted.notes if improved.is_checked else []),
@@ -109,8 +98,8 @@ def shrink(
                 build=build.top_folder,
                 left_alone=improved.left_alone,
                 is_sample=not improved.is_checked,
-                targets=request.link_targets,
-                plain_objects=objects,
+                targets=given.link_targets,
+                plain_objects=improved.plain_objects,
             )
             policy = output.policy.load(builder.toolchain.features)
             report = evaluate(builder, improved.corpus, policy, output.path, progress, background)
@@ -119,19 +108,32 @@ def shrink(
 
 def check_replaceable(output: TuningOutput) -> None:
     outputs.check_replaceable(output.path)
+    build_lines.check_cmake_include(output.path)
     output.check_replaceable(trains=True)
 
 
-def _extract(
-    request: ShrinkRequest,
-    build: UserBuild,
-    must_be_whole: bool,
-    budget: Budget,
-    progress: Progress,
-) -> _Extracted:
-    """Writes the corpus, with the build's own links."""
+def _advise(
+    builder: Builder, corpus: Corpus, extracted: Extracted, budget: Budget, progress: Progress
+) -> list[tuple[str, int | None]]:
+    """Flags should change before tuning, so this comes first."""
+    seconds = time_plan.seconds_to_advise(budget, corpus.modules, builder.workers)
+    try:
+        advice = advise(
+            builder, corpus, extracted, Budget(seconds * (not extracted.left_out)), progress
+        )
+    except ProcessFailed:
+        return []  # The first build of the search names the module that fails.
+    if free_bytes := text.free_bytes(advice):
+        progress.say(text.table(advice))
+        more = " compiler-opt advise measures them all." * bool(advice.unmeasured)
+        progress.say(f"A policy is for one set of flags, so change those first.{more}")
+    return free_bytes
+
+
+def _when_to_stop_extracting(
+    must_be_whole: bool, budget: Budget, progress: Progress
+) -> Callable[[int, int], bool]:
     started, is_announced = budget.elapsed(), False
-    workers = request.compiling.workers
 
     def enough(done: int, total: int) -> bool:
         nonlocal is_announced
@@ -151,43 +153,4 @@ def _extract(
             )
         return False
 
-    with CancellationManager() as manager:
-        manager.follow_job_control()
-        progress.stage("Extracting")
-        options = ExtractOptions(enough=enough)
-        results = extract(build, request.corpus, manager, workers, options, progress.advance)
-        if not all(result.outcome.gave_module for result in results):
-            progress.say(f"{tally(results)}\n{summarize(results)}")
-        names = module_names([(item.directory, item.path) for item in build.objects])
-        failed = {
-            name: os.path.normpath(item.directory / item.subject)
-            for name, item, result in zip(names, build.objects, results, strict=False)
-            if result.outcome is ExtractOutcome.COMPILE_FAILED
-        }
-        objects = {
-            r.module: o.path for o, r in zip(build.objects, results, strict=False) if r.module
-        }
-        corpus = load(request.corpus, links=False)
-        toolchain = find_clang(manager, request.compiling.tools, corpus, progress, for_build=True)
-        for saving in flag_advice.compile_savings(corpus):
-            progress.say(f"warning: {saving} Do so first, since a policy is for one set of flags.")
-        if left_out := sum(result.outcome is ExtractOutcome.NO_TIME for result in results):
-            return _Extracted([], failed, left_out, objects)
-        if request.standard_link:
-            return _Extracted(["Measuring by the standard link, as asked."], failed, 0, objects)
-        folder = request.build if request.build.is_dir() else request.build.parent
-        saved = request.output.policy
-        notes = links.record(
-            build,
-            results,
-            request.corpus,
-            manager,
-            toolchain,
-            [links.GivenLink(command, folder.absolute()) for command in request.link_commands],
-            request.link_targets,
-            workers,
-            request.make_command,
-            () if saved.link.is_empty else linker.launcher(saved),
-        )
-    progress.say("\n".join(notes))
-    return _Extracted(notes, failed, 0, objects)
+    return enough

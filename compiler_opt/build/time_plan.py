@@ -42,6 +42,8 @@ TRAINING_SHARE, SAMPLED_TRAINING_SHARE = 0.5, 0.65
 # A sample is sized for this share of the time, since tuning and evolution strategies need more
 # builds than learning from trials does.
 TUNING_SAMPLE_SHARE = EVOLUTION_SAMPLE_SHARE = 0.5
+# For `shrink` to measure what flags would save.
+_ADVICE_SHARE = 0.1
 # For choosing, module by module, between the model and the heuristic.
 MIXING_SHARE = 0.05
 # With LTO: for the decisions before the link, and for real links during the search inside it.
@@ -130,6 +132,12 @@ def seconds_to_check(budget: Budget, build_seconds: float) -> float:
     """The time to check a sample's policy on the whole program, or 0 if that is too much."""
     reserve = _BUILDS_TO_CHECK * build_seconds
     return reserve if budget.remaining() - reserve >= _MIN_RUN_SECONDS else 0
+
+
+def seconds_to_advise(budget: Budget, modules: Sequence[Module], workers: int) -> float:
+    """No time goes to flags that a gain would need."""
+    needed = _BUILDS_FOR_A_GAIN * estimated_build_seconds(modules, workers)
+    return min(_ADVICE_SHARE * budget.seconds, budget.remaining() - needed)
 
 
 def has_time_for_sample(budget: Budget, build_seconds: float) -> bool:

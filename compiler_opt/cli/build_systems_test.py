@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -156,7 +157,7 @@ maker: maker.o ; $(CC) $^ -o $@
             project.learn(make_command=wrong)
 
     line = instructions(project.corpus, project.tools[1].clang, build=project.folder).lines["Make"]
-    assert line.endswith(" clang -ffunction-sections'")
+    assert line.endswith(' clang -ffunction-sections"')
 
 
 def test_one_command_from_sources_and_assembly_to_a_program(project):
@@ -208,9 +209,9 @@ def test_libtool_library_is_measured_once_and_the_line_works(project, tmp_path):
     assert project.plan.skipped_modules == ("part.o", "try.o")
     steps = instructions(tmp_path / "p", project.tools[1].clang, build=project.top)
     project.write({"configure": '#!/bin/sh\nprintf "%s\\n" "$@"'})
-    flags, compiler = project.shell(steps.lines[steps.system]).splitlines()
+    flags, compiler = project.shell(f"cd {Path.cwd()}; " + steps.lines[steps.system]).splitlines()
     assert flags == "CFLAGS=-Oz -DA=1"
-    assert compiler.endswith(f"compiler-opt-cc --policy_path={tmp_path}/p clang")
+    assert compiler.endswith(f"compiler-opt-cc --policy_path={project.top}/../../p clang")
 
 
 def test_gn_with_response_files_that_ninja_deleted(project, tmp_path):
@@ -251,9 +252,9 @@ executable("app") {
     assert len(project.plan.specs[0].modules) == 2
     steps = instructions(tmp_path / "p", project.tools[1].clang, build=project.top)
     commands = project.shell(
-        f"{steps.lines[steps.system]} && gn gen out && ninja -C out -t commands"
+        f"(cd {Path.cwd()}; {steps.lines[steps.system]}) && gn gen out && ninja -C out -t commands"
     )
-    assert commands.count(f"--policy_path={tmp_path}/p clang -Oz") == 2
+    assert commands.count("--policy_path=../../p clang -Oz") == 2
 
 
 def test_multi_config_measures_what_was_built_for_size(project):
@@ -272,7 +273,7 @@ def test_multi_config_measures_what_was_built_for_size(project):
         assert project.learn("b", targets) == f"Measuring your own link of {measured}/app."
         assert [measured in name for name in project.objects] == [True, True]
         steps = instructions(project.corpus, project.tools[1].clang, False, project.top, targets)
-        assert steps.rebuild.endswith(f" --config {measured} --clean-first")
+        assert steps.rebuild.endswith(f" --config {measured}")
 
 
 @pytest.mark.parametrize("linker", ["ld.lld", "ld.bfd"])

@@ -49,12 +49,16 @@ def define_compiling(command: Command) -> None:
     command.path("explicit_temps_dir", "Make each compile's work folder here, and keep it.")
 
 
-def define_budget(command: Command, default: str = "10m") -> None:
+def define_time_budget(command: Command, default: str) -> None:
     def define(*arguments: Any, **options: Any) -> None:
         flags.DEFINE(DurationParser(), *arguments, **options)
 
     text = f"Wall time for the whole command: 600, 90s, 10m or 2h. Default: {default}."
     command.define(define, "time_budget", None, text)
+
+
+def define_budget(command: Command, default: str = "10m") -> None:
+    define_time_budget(command, default)
     command.define(flags.DEFINE_integer, "seed", 0, "Seeds all random choices.", lower_bound=0)
 
 
@@ -89,6 +93,12 @@ def configure(options: flags.FlagValues, terminal: Terminal) -> configuration.Co
         tools = dataclasses.replace(chosen.tools, clang=options.clang_path)
         return dataclasses.replace(chosen, tools=tools)
     return chosen
+
+
+def local_options(options: flags.FlagValues, chosen: configuration.Configuration) -> CompileOptions:
+    """For a command that compiles only on this machine, with no limit on a compile's time."""
+    workers = (options.num_workers, math.inf, None)
+    return CompileOptions(chosen.tools, chosen.edits, *workers, Debugging())
 
 
 def compile_options(

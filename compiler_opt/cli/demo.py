@@ -10,6 +10,7 @@ from absl import flags
 
 from compiler_opt import ownership
 from compiler_opt.build.time_plan import Budget
+from compiler_opt.build.user_corpus import BuildFlags
 from compiler_opt.clang import toolchain
 from compiler_opt.cli import common_flags, restriction_flags, shrink
 from compiler_opt.cli.command import Command
@@ -67,7 +68,7 @@ def _run(options: flags.FlagValues) -> None:
         default = min(max(_BUILDS * build_seconds, _FEWEST_SECONDS), _MOST_SECONDS)
         budget = Budget(options.time_budget or default)
         print(f"2. Running compiler-opt shrink on it, for {budget.seconds:.0f} s", flush=True)
-        shrink.run(options, plain, result, budget)
+        shrink.run(options, BuildFlags(plain), result, budget, advise=False)
 
         print("3. Building again, through compiler-opt-cc", flush=True)
         through = cmake_options(Path(TuningOutput(result).policy))

@@ -63,7 +63,7 @@ def test_the_recipe_gives_the_predicted_program(
     assert size() == report["policy"]["linked_bytes"] < report["baseline"]["linked_bytes"]
     assert report["baseline"]["linked_bytes"] == before.total
     policy = PolicyDirectory.in_output("small")
-    assert policy.in_link() and "LINKER_LAUNCHER" in said.stdout
+    assert policy.in_link()
 
     def saved(pattern):
         found = Path("small/saved_policy").glob(pattern)

@@ -6,7 +6,9 @@ import sys
 _COMMANDS = {
     "demo": "Build a real C++ project, shrink it and run it.",
     "doctor": "Show which clang was found and what it can do.",
+    "advise": "Measure what the compiler's own size flags would save.",
     "shrink": "Make a build smaller: extract, train, tune and evaluate.",
+    "check": "Fail if a build does not get its policy's gain.",
     "tune": "Search one program for exceptions to a policy.",
     "evaluate": "Compare linked size with and without a policy.",
     "export": "Add model.tflite and the SavedModel to a policy.",

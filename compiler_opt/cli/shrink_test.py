@@ -6,8 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from compiler_opt.clang import tools
 from compiler_opt.link import sizes
 from compiler_opt.policy.directory import PolicyDirectory
@@ -34,8 +32,8 @@ def test_the_printed_line_gives_the_predicted_program(manager, toolchain, tmp_pa
         subprocess.run(["build/app"], check=True)
         return sizes.measure(manager, toolchain, [tmp_path / "build/app"])[0].total
 
-    def shrink():
-        flags = {"input": "build", "output_dir": "small", "time_budget": "3m"}
+    def shrink(advise):
+        flags = {"input": "build", "output_dir": "small", "time_budget": "3m", "advise": advise}
         patience = "SearchSettings.patience=3"
         finished = commands.succeed("compiler-opt shrink", gin_bindings=patience, **flags)
         return finished, json.loads(Path("small/report.json").read_text())
@@ -45,44 +43,42 @@ def test_the_printed_line_gives_the_predicted_program(manager, toolchain, tmp_pa
         f"-DCMAKE_CXX_COMPILER={tools.find('clang++')}",
         f"-DCMAKE_CXX_FLAGS={' '.join(projects.FLAGS)}",
     )
-    finished, report = shrink()
-    assert (
-        "Measuring your own link of app" in finished.stdout and "--gc-sections" in finished.stdout
-    )
+    finished, report = shrink(advise=True)
+    assert "Measuring your own link of app" in finished.stdout
+    assert finished.stderr.index("--gc-sections") < finished.stderr.index("Tuning")
     assert report["policy"]["linked_bytes"] < report["baseline"]["linked_bytes"] == plain
-    line = finished.stdout.split("CMake: ")[1].splitlines()[0]
-    assert build(*shlex.split(line)) == report["policy"]["linked_bytes"]
+    *_, line, _, rebuild = finished.stdout.splitlines()
+    Path("CMakeLists.txt").write_text(f"{CMAKE}{line}\n")
+    assert (
+        line == "  include(small/compiler-opt.cmake)"
+        and build(*shlex.split(rebuild)) == report["policy"]["linked_bytes"]
+    )
     assert not any(
         str(tmp_path).encode() in f.read_bytes() for f in Path("small/saved_policy").rglob("*.*")
     )
 
     Path("m2.cc").write_text(projects.source(2) + "int added(int x) { return often(x) * 3; }\n")
     subprocess.run(["ninja", "-C", "build"], check=True)
-    finished, report = shrink()
+    finished, report = shrink(advise=False)
     assert "Training" not in finished.stderr and report["history"][0]["gain"] > 0.05
 
 
-@pytest.mark.parametrize(
-    "configure",
-    [
-        'cmake -B "my out" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON; make -C "my out"',
-        'meson setup --buildtype=plain "my out"; meson compile -C "my out"',
-    ],
-)
-def test_the_printed_commands_work_as_pasted(configure, manager, toolchain, tmp_path):
+def test_the_printed_commands_work_as_pasted(manager, toolchain, tmp_path):
     meson = "project('app', 'cpp')\nexecutable('app', 'm0.cc', 'm1.cc', 'm2.cc')\n"
-    for name, text in {**projects.sources(), "CMakeLists.txt": CMAKE, "meson.build": meson}.items():
+    for name, text in {**projects.sources(), "meson.build": meson}.items():
         (tmp_path / name).write_text(text)
     variables = f"export CXX={tools.find('clang++')} CXXFLAGS='-Os -DTEXT=\"a,b\"'; "
+    configure = 'meson setup --buildtype=plain "my out"; meson compile -C "my out"'
     subprocess.run(["bash", "-ec", variables + configure], cwd=tmp_path, check=True)
-    shrink = "compiler-opt shrink --input 'my out' --output_dir small"
-    script = ["bash", "-ec", commands.IMPATIENT + shrink]
-    said = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert said.stderr.index("warning: Add -Oz") < said.stderr.index("Tuning")
-    *_, line, _, rebuild = said.stdout.splitlines()
-    # From another folder, and without our environment or the build's variables.
-    pasted = f"{line.split(maxsplit=1)[1]}\n{rebuild}"
-    subprocess.run(["bash", "-ec", pasted], cwd="/", env={"PATH": os.defpath}, check=True)
+    flags = {"input": "my out", "output_dir": "small", "gin_bindings": commands.QUICK}
+    # Without our environment or the build's variables.
+    bare = {"cwd": tmp_path, "env": {"PATH": os.defpath}, "check": True, "text": True}
+    said = subprocess.run(
+        commands.line("compiler-opt shrink", **flags), stdout=subprocess.PIPE, **bare
+    ).stdout
+    line, rebuild, path = said.splitlines()[-5::2]
+    assert str(tmp_path) not in line + rebuild
+    subprocess.run(["bash", "-ec", f"{path}\n{line}\n{rebuild}"], **bare)
     report = json.loads((tmp_path / "small/report.json").read_text())
     [size] = sizes.measure(manager, toolchain, [tmp_path / "my out/app"])
     assert size.total == report["policy"]["linked_bytes"] < report["baseline"]["linked_bytes"]
@@ -94,11 +90,11 @@ def test_a_run_that_was_too_short_says_so_and_the_next_one_trains(tmp_path):
     quick = commands.QUICK
     said = commands.succeed("compiler-opt shrink", time_budget=0.1, gin_bindings=quick, **flags)
     assert said.stdout.splitlines()[-1].startswith("Time ran out before the search. Repeat")
-    assert "Training" not in said.stderr and "Add one line" not in said.stdout
+    assert "Training" not in said.stderr and "compiler-opt-cc" not in said.stdout
     line = f"compiler-opt shrink --input {build} --output_dir {tmp_path}/small"
     script = commands.IMPATIENT + line
     said = subprocess.run(["bash", "-ec", script], capture_output=True, text=True, check=True)
-    assert "Training" in said.stderr and "Add one line" in said.stdout
+    assert "Training" in said.stderr and "compiler-opt-cc --policy_path" in said.stdout
     assert "m2.cc.o: it matches --exclude_files" in said.stdout
 
 

@@ -80,7 +80,7 @@ def _cc1_job(
 
     It ends with `-x LANGUAGE SOURCE`.
     """
-    flags = without_side_outputs(_without_launcher_options(command.flags))
+    flags = own_flags(command)
     flags += [*more, "-fintegrated-as", "-Qunused-arguments"]
     flags += ["-fno-color-diagnostics", "-###", "-c", "-x", command.sources.get(source, "none")]
     printed = _ask(command, [*flags, source], manager)
@@ -98,6 +98,11 @@ def _cc1_job(
     raise NoModule(
         ExtractOutcome.NOT_A_COMPILE, f"clang would run {len(jobs)} jobs, not one compile"
     )
+
+
+def own_flags(command: DriverCommand) -> list[str]:
+    """Those that the build gives, less any that write a file."""
+    return without_side_outputs(_without_launcher_options(command.flags))
 
 
 def _without_launcher_options(flags: list[str]) -> list[str]:

@@ -3,8 +3,7 @@ import shutil
 
 import pytest
 
-from compiler_opt.clang import tools
-from compiler_opt.corpus import flag_advice, links
+from compiler_opt.corpus import links
 from compiler_opt.corpus.combine import combine
 from compiler_opt.corpus.corpus import load
 from compiler_opt.corpus.extract import extract
@@ -105,11 +104,6 @@ class Project:
 
     def built_size(self, *names):
         return sum(s.total for s in sizes.measure(*self.tools, [self.folder / n for n in names]))
-
-    def savings(self):
-        [program] = self.programs
-        found = flag_advice.find(load(self.corpus), *self.tools, self.objects(program))
-        return {saving.add: saving.bytes for saving in found}
 
 
 @pytest.fixture
@@ -269,26 +263,3 @@ def test_an_lto_build_can_be_linked_with_lto_and_without(project):
     said = project.learn(f"{project.clang} -flto=thin -fuse-ld=lld {LINK}")
     assert said == "Measuring your own link of app (with LTO)." and project.programs[0].uses_lto
     assert [spec.name for spec in project.programs[0].links] == ["app (without LTO)"]
-    assert set(project.savings().values()) == {None}
-
-
-def test_free_bytes_are_what_the_flags_save(project):
-    project.by_hand()
-    lld = f"--ld-path={tools.find('ld.lld', beside=project.clang)}"
-    built = []
-    for flags in ("-Wl,--gc-sections -Wl,--icf=safe", "-Wl,--gc-sections", ""):
-        command = f"{project.clang} {lld} {flags} {LINK}"
-        project.shell(command)
-        built.append(project.built_size("app"))
-        project.learn(command)
-        assert len(project.savings()) == len(built) - 1
-    assert project.savings() == {
-        "-Wl,--gc-sections": built[2] - built[1],
-        "-Wl,--icf=safe": built[1] - built[0],
-    }
-
-
-def test_free_bytes_in_the_compile_flags(project):
-    project.by_hand(flags=["-O2"], built=False)
-    project.learn()
-    assert project.savings() == {"-Oz": None, "-ffunction-sections -fdata-sections": None}

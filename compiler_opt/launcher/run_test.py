@@ -226,3 +226,14 @@ def test_a_database_that_recorded_the_launchers_options_still_extracts(project):
         "1 of 1 entries" in project.succeed("extract_ir --input again.json --output_dir c").stdout
     )
     assert b"inliner" not in project.read("c/m1.o.cmd")
+
+
+def test_under_strict_a_compile_that_fails_with_the_policy_leaves_no_object(project):
+    project.script(
+        "picky", 'case "$*" in *m1.cc*-enable-ml-inliner*) exit 1;; esac; exec clang "$@"'
+    )
+    assert "so it is built without" in project.succeed("$L ./picky -Oz -c m1.cc").stderr
+    for _ in range(2):
+        assert "--strict does not allow" in project.fail("$L --strict ./picky -Oz -c m1.cc")
+        assert not (project.folder / "m1.o").exists()
+    assert project.compile("$L --strict clang") == project.compile("$L clang")

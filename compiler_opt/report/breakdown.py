@@ -13,13 +13,17 @@ from compiler_opt.link.elf import elf
 from compiler_opt.link.formats import Format
 from compiler_opt.link.image import symbol_id
 from compiler_opt.process.cancellation import CancellationManager
+from compiler_opt.report.origins import Origins
 
-_NM_FLAGS = ("--print-size", "--no-sort", "--defined-only", "--demangle")
+_NM_FLAGS = ("--print-size", "--no-sort", "--defined-only")
+_NAME_LENGTH = 1000
 _FUNCTION = re.compile(rb"([0-9a-f]+) (0*[1-9a-f][0-9a-f]*) [tTW] (.+)")
 
 
 class FunctionChange(NamedTuple):
     name: str
+    # Empty if no object names it, as for code that the compiler or the linker makes up.
+    source: str
     # How many other functions share code with it, on either side. The sizes cover them all.
     folded_with: int
     baseline_bytes: int
@@ -57,9 +61,10 @@ def functions(
     toolchain: Toolchain,
     baseline: Sequence[Path],
     policy: Sequence[Path],
+    origins: Origins,
     count: int,
 ) -> list[FunctionChange]:
-    """The `count` functions whose code shrank most, and the `count` whose code grew most.
+    """The functions whose code differs. Of more than `count`, those whose size changed most.
 
     Functions that share an address on either side make one entry. Its bytes then count once, and
     no function seems to grow only because the one that it was folded into is gone.
@@ -68,12 +73,15 @@ def functions(
         # A large program has gigabytes of demangled names, so they stay on disk.
         tables = [folder / str(number) for number in range(len(baseline) + len(policy))]
         for image, table in zip([*baseline, *policy], tables, strict=True):
-            command: list[str | Path] = [toolchain.llvm_nm, *_NM_FLAGS, image]
-            with table.open("wb") as stream, manager.start(command, stdout=stream) as process:
-                process.wait()
+            for path, more in ((table, ["--demangle"]), (table.with_suffix(".raw"), [])):
+                command: list[str | Path] = [toolchain.llvm_nm, *_NM_FLAGS, *more, image]
+                with path.open("wb") as stream, manager.start(command, stdout=stream) as process:
+                    process.wait()
         rows = np.fromiter(
             ((*numbers, symbol_id(name)) for *numbers, name in _symbols(tables)), (np.int64, 4)
         )
+        raw = _symbols([table.with_suffix(".raw") for table in tables])
+        symbols = [symbol_id(name.partition(b".llvm.")[0]) for *_, name in raw]
         if not len(rows):
             return []
         images, _, sizes, ids = rows.T
@@ -84,16 +92,25 @@ def functions(
         sides = (images[first] >= len(baseline)).astype(int)
         np.add.at(totals, (groups[first], sides), sizes[first])
         change = totals[:, 1] - totals[:, 0]
-        order = np.argsort(change, kind="stable")
-        members: dict[int, dict[bytes, int]] = {
-            group: {} for group in [*order[:count], *order[-count:]] if change[group]
-        }
-        for group, (_, _, size, name) in zip(groups, _symbols(tables), strict=True):
+        differs = change != 0
+        differs[groups[[symbol in origins.altered for symbol in symbols]]] = True
+        order = np.argsort(-np.abs(change), kind="stable")
+        members: dict[int, dict[bytes, int]] = {each: {} for each in order[differs[order]][:count]}
+        sources = {}
+        for group, symbol, (*_, size, name) in zip(groups, symbols, _symbols(tables), strict=True):
             if group in members:
+                name = name[:_NAME_LENGTH]
                 members[group][name] = max(size, members[group].get(name, 0))
+                sources[name] = origins.sources.get(symbol, "")
     return [
-        FunctionChange(_title(found), len(found) - 1, *totals[group].tolist())
+        FunctionChange(
+            title.decode(errors="backslashreplace"),
+            sources[title],
+            len(found) - 1,
+            *totals[group].tolist(),
+        )
         for group, found in members.items()
+        for title in [_title(found)]
     ]
 
 
@@ -119,7 +136,6 @@ def _symbols(tables: Sequence[Path]) -> Iterator[tuple[int, int, int, bytes]]:
                 yield number, int(match[1], 16) % 2**63, int(match[2], 16), match[3]
 
 
-def _title(sizes: dict[bytes, int]) -> str:
+def _title(sizes: dict[bytes, int]) -> bytes:
     """The largest function of a group, and among equals the easiest to read."""
-    name = min(sizes, key=lambda name: (-sizes[name], len(name), name))
-    return name.decode(errors="backslashreplace")
+    return min(sizes, key=lambda name: (-sizes[name], len(name), name))

@@ -1,4 +1,7 @@
-"""The line that puts a policy into a build, for each build system."""
+"""The line that puts a policy into a build, for each build system.
+
+A team commits it, so it names the launcher without its folder, and the policy relative to `$PWD`.
+"""
 
 import collections
 import configparser
@@ -13,6 +16,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from compiler_opt import ownership
 from compiler_opt.clang import configurations
 from compiler_opt.clang.driver_command import DriverCommand
 from compiler_opt.corpus.user_build import read_build
@@ -22,41 +26,49 @@ from compiler_opt.link.discovery.build_files import (
     read_text,
 )
 from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.process import atomic
 
-_LAUNCHER = "compiler-opt-cc"
-_CMAKE_SCRIPT = Path(__file__).with_name("launcher.cmake")
+LAUNCHER = "compiler-opt-cc"
+_CMAKE_INCLUDE = Path(__file__).with_name("compiler-opt.cmake")
 _MESON_VARIABLES = (
     *("c_args", "cpp_args", "c_link_args", "cpp_link_args"),
     *("pkg_config_path", "cmake_prefix_path"),
 )
 
 
-def _launcher(policy_path: Path) -> list[str]:
-    # Both absolute, because builds run in folders of their own, and outside our environment.
-    folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-    program = shutil.which(_LAUNCHER, path=folders) or _LAUNCHER
-    is_bundled = PolicyDirectory(policy_path).is_bundled
-    return [program, *[f"--policy_path={policy_path.absolute()}"] * (not is_bundled)]
+def _flags(policy_path: Path, base: Path) -> list[str]:
+    """The launcher's. The path leads through `base`, so that `$PWD` can take its place."""
+    if PolicyDirectory(policy_path).is_bundled:
+        return []
+    return [f"--policy_path={base}/{os.path.relpath(policy_path, base)}"]
 
 
-def _cmake(launcher: list[str], in_link: bool, cache: str = "") -> dict[str, str]:
-    """`cache` is the text of the build's CMakeCache.txt."""
+def _cmake(launcher: list[str], in_link: bool) -> dict[str, str]:
     words = ";".join(word.replace(";", r"\;") for word in launcher)
-    options, tools = {}, ["COMPILER", *["LINKER"] * in_link]
-    project = re.search(r"^CMAKE_PROJECT_NAME:STATIC=(.+)", cache, re.MULTILINE)
-    if project and re.search(r"ccache", cache, re.IGNORECASE):
-        tools.remove("COMPILER")
-        options[f"-DCMAKE_PROJECT_{project[1]}_INCLUDE"] = str(_CMAKE_SCRIPT)
-        options["-DCOMPILER_OPT_LAUNCHER"] = words
-    return options | {
-        f"-DCMAKE_{each}_{tool}_LAUNCHER": words for tool in tools for each in ("C", "CXX")
-    }
+    tools = ["COMPILER", *["LINKER"] * in_link]
+    return {f"-DCMAKE_{each}_{tool}_LAUNCHER": words for tool in tools for each in ("C", "CXX")}
 
 
 def cmake_options(policy_path: Path) -> list[str]:
-    """Arguments for `cmake`."""
-    options = _cmake(_launcher(policy_path), not PolicyDirectory(policy_path).link.is_empty)
+    """Arguments for `cmake` on this machine, where the launcher need not be on PATH."""
+    folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    launcher = [shutil.which(LAUNCHER, path=folders) or LAUNCHER, *_flags(policy_path, Path.cwd())]
+    options = _cmake(launcher, not PolicyDirectory(policy_path).link.is_empty)
     return [f"{name}={value}" for name, value in options.items()]
+
+
+def check_cmake_include(output: Path) -> None:
+    first_words = _CMAKE_INCLUDE.read_bytes().partition(b".")[0]
+    ownership.check_file(
+        output / _CMAKE_INCLUDE.name,
+        lambda path: ownership.head(path, len(first_words)) == first_words,
+    )
+
+
+def write_cmake_include(output: Path, build: Path) -> None:
+    """Beside the policy in `output`, if the build is CMake's."""
+    if (build / "CMakeCache.txt").is_file():
+        atomic.write(output / _CMAKE_INCLUDE.name, _CMAKE_INCLUDE.read_bytes())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +79,8 @@ class Instructions:
     system: str | None = None
     # What must follow that line: no build system compiles again because of a launcher alone.
     rebuild: str | None = None
+    # What to tell the user, for their own system alone: pairs of a sentence and a line.
+    steps: Sequence[tuple[str, str]] = ()
 
 
 def instructions(
@@ -77,7 +91,8 @@ def instructions(
     targets: Sequence[str] = (),
 ) -> Instructions:
     """With `in_link`, links go through the launcher too. `targets` are those of --link_target."""
-    launcher = _launcher(policy_path)
+    here = Path.cwd()
+    launcher = [LAUNCHER, *_flags(policy_path, here)]
     # Quoted twice: Make and Meson split these values again.
     compilers = {
         "CC": shlex.join([*launcher, _short(clang)]),
@@ -89,27 +104,50 @@ def instructions(
         make = _for_make(build, recorded, launcher) or make
         make |= _linker_for_make(build, launcher) if in_link else {}
     lines = {
-        "CMake": f"cmake -B build {_assignments(_cmake(launcher, in_link))}",
-        "Make": f"make {_assignments(make)}",
-        "Meson": f"{_assignments(compilers)} meson setup build",
+        "CMake": f"cmake -B build {_assignments(_cmake(launcher, in_link), here)}",
+        "Make": f"make {_assignments(make, here)}",
+        "Meson": f"{_assignments(compilers, here)} meson setup build",
     }
-    folder = shlex.quote(str(build))
-    if build and (cache := build / "CMakeCache.txt").is_file():
-        options = _cmake(launcher, in_link, read_text(cache))
-        lines["CMake"] = f"cmake {folder} {_assignments(options)}"
+
+    def own(system: str, line: str, rebuild: str, *first: str) -> Instructions:
+        what, shown = first or ("Configure your build with this line:", line)
+        steps = [(what, shown), ("Then rebuild:", rebuild)]
+        return Instructions(lines | {system: line}, system, rebuild, steps)
+
+    folder = shlex.quote(os.path.relpath(build or here))
+    if build and (cache := read_text(build / "CMakeCache.txt")):
+        command, line = _cmake_include(policy_path.with_name(_CMAKE_INCLUDE.name), cache)
         names = configurations.choose(recorded, targets)
         choices = [f" --config {shlex.quote(name)}" for name in names] or [""]
-        rebuilds = (f"cmake --build {folder}{choice} --clean-first" for choice in choices)
-        return Instructions(lines, "CMake", " && ".join(rebuilds))
-    if build and (again := _configure_again(build, launcher)):
-        lines["Make"] = f"(cd {folder} && {again})"
-        return Instructions(lines, "Make", f"make -C {folder} clean && make -C {folder}")
+        rebuild = " && ".join(f"cmake --build {folder}{choice}" for choice in choices)
+        what = "Add this line to the end of your top CMakeLists.txt:"
+        return own("CMake", f"cmake {folder} {command}", rebuild, what, line)
+    if build and (again := _configure_again(build, policy_path)):
+        rebuild = f"make -C {folder} clean && make -C {folder}"
+        return own("Make", f"(cd {folder} && {again})", rebuild)
     if build and (build / "args.gn").is_file():
-        return Instructions(lines | {"GN": _gn(build, launcher)}, "GN", f"ninja -C {folder}")
+        return own("GN", *_gn(build, policy_path, folder))
     if build and (again := _meson_again(build, policy_path)):
-        lines["Meson"] = f"{_assignments(compilers)} {again}"
-        return Instructions(lines, "Meson", f"meson compile -C {folder}")
-    return Instructions(lines)
+        return own(
+            "Meson", f"{_assignments(compilers, here)} {again}", f"meson compile -C {folder}"
+        )
+    if build and _makefile(build):
+        line = "make" + f" -C {folder}" * (folder != ".") + lines["Make"].removeprefix("make")
+        what = "Build from clean with this line, and keep your own arguments for make in front:"
+        return Instructions(lines, steps=[(what, line)])
+    what = f"Put this in front of clang in your compile{' and link' * in_link} commands:"
+    return Instructions(lines, steps=[(what, " ".join(_quoted(word, here) for word in launcher))])
+
+
+def _cmake_include(script: Path, cache: str) -> tuple[str, str]:
+    """An option for `cmake`, and a line for CMakeLists.txt that does the same."""
+    values = dict(re.findall(r"^(CMAKE_HOME_DIRECTORY|CMAKE_PROJECT_NAME):\w+=(.*)", cache, re.M))
+    here, name = Path.cwd(), values.get("CMAKE_PROJECT_NAME", "")
+    option = {f"-DCMAKE_PROJECT_{name}_INCLUDE": f"{here}/{os.path.relpath(script)}"}
+    path = os.path.relpath(script.resolve(), Path(values.get("CMAKE_HOME_DIRECTORY", "")).resolve())
+    if not re.fullmatch(r"[\w./+-]+", path):
+        path = '"{}"'.format(re.sub(r'["$\\]', r"\\\g<0>", path))
+    return _assignments(option, here), f"include({path})"
 
 
 def _recorded(build: Path, targets: Sequence[str]) -> list[DriverCommand]:
@@ -168,8 +206,9 @@ def _own_flags(build: Path, name: str, recorded: Sequence[DriverCommand]) -> str
     return "".join(f" {each}" for each in dict.fromkeys(kept))
 
 
-def _configure_again(build: Path, launcher: list[str]) -> str | None:
+def _configure_again(build: Path, policy_path: Path) -> str | None:
     """For Autoconf. `make CC=...` would not reach libtool, which links with configure's CC."""
+    launcher = [LAUNCHER, *_flags(policy_path, build)]
     values = dict(
         re.findall(r"^(CC|CXX|srcdir) = (.*)", read_text(build / "Makefile"), re.MULTILINE)
     )
@@ -178,7 +217,7 @@ def _configure_again(build: Path, launcher: list[str]) -> str | None:
     compilers = {
         name: f"{shlex.join(launcher)} {value}"
         for name, value in values.items()
-        if any(map(_is_clang, value.split())) and _LAUNCHER not in value
+        if any(map(_is_clang, value.split())) and LAUNCHER not in value
     }
     # configure splits CC at spaces, and takes quotes as they are.
     if not (given and compilers and (build / script).is_file()) or "'" in shlex.join(launcher):
@@ -191,17 +230,23 @@ def _configure_again(build: Path, launcher: list[str]) -> str | None:
     dropped = ("-C", "--config-cache", "--cache-file", *(f"{name}=" for name in compilers))
     words = [word for word in words if not word.startswith(dropped)]
     program = os.path.join(".", script)  # noqa: PTH118 (keeps the dot)
-    return f"{shlex.join([program, *words])} {_assignments(compilers)}"
+    return f"{shlex.join([program, *words])} {_assignments(compilers, build)}"
 
 
-def _gn(build: Path, launcher: list[str]) -> str:
-    """GN has no launcher of its own, but many projects' toolchains have Chromium's `cc_wrapper`."""
-    files = read_text(build / "build.ninja.d").split()[1:]
+def _gn(build: Path, policy_path: Path, folder: str) -> tuple[str, str, str, str]:
+    """A command, the one to rebuild, and the step to commit as a sentence and a line.
+
+    GN has no launcher of its own, but many projects' toolchains have Chromium's `cc_wrapper`.
+    """
+    # Ninja runs every command in the build folder.
+    launcher = shlex.join([LAUNCHER, f"--policy_path={os.path.relpath(policy_path, build)}"])
+    files, rebuild = read_text(build / "build.ninja.d").split()[1:], f"ninja -C {folder}"
     if not any("cc_wrapper" in read_text(build / file) for file in files if file != "./args.gn"):
-        return f'# In tool("cc") and tool("cxx"), put this before clang: {shlex.join(launcher)}'
-    value = re.sub(r'["$\\]', r"\\\g<0>", shlex.join(launcher))
-    setting = shlex.quote(f'cc_wrapper = "{value}"')
-    return f"printf '\\n%s\\n' {setting} >> {shlex.quote(str(build / 'args.gn'))}"
+        what = 'In tool("cc") and tool("cxx"), put this before clang:'
+        return f"# {what} {launcher}", rebuild, what, launcher
+    setting = 'cc_wrapper = "{}"'.format(re.sub(r'["$\\]', r"\\\g<0>", launcher))
+    command = f"printf '\\n%s\\n' {shlex.quote(setting)} >> {folder}/args.gn"
+    return command, rebuild, f"Add this line to {folder}/args.gn:", setting
 
 
 def _meson_again(build: Path, policy_path: Path) -> str | None:
@@ -217,7 +262,8 @@ def _meson_again(build: Path, policy_path: Path) -> str | None:
     def read(name: str) -> Any:
         return json.loads((build / "meson-info" / f"{name}.json").read_bytes())
 
-    words = ["meson", "setup", "--wipe", str(build), read("meson-info")["directories"]["source"]]
+    folders = (build, read("meson-info")["directories"]["source"])
+    words = ["meson", "setup", "--wipe", *map(os.path.relpath, folders)]
     words += [
         f"-D{option['name']}={option['value']!r}"
         for option in read("intro-buildoptions")
@@ -234,8 +280,18 @@ def _for_cxx(clang: Path) -> list[str]:
     return [_short(clang), "--driver-mode=g++"]
 
 
-def _assignments(values: dict[str, str]) -> str:
-    return " ".join(f"{shlex.quote(name)}={shlex.quote(value)}" for name, value in values.items())
+def _assignments(values: dict[str, str], base: Path) -> str:
+    return " ".join(f"{shlex.quote(name)}={_quoted(value, base)}" for name, value in values.items())
+
+
+def _quoted(text: str, base: Path) -> str:
+    """For a shell that is in `base`."""
+    before, found, after = text.partition(f"{base}/")
+    # A shell at a prompt would expand an exclamation mark between double quotes.
+    if not found or "!" in text:
+        return shlex.quote(text)
+    before, after = (re.sub(r'["$`\\]', r"\\\g<0>", each) for each in (before, after))
+    return f'"{before}$PWD/{after}"'
 
 
 def _short(program: Path) -> str:

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import itertools
 import json
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,12 +23,12 @@ from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.policy import Policy
 from compiler_opt.process import atomic
 from compiler_opt.process.cancellation import ProcessFailed
-from compiler_opt.report import breakdown, memory, objects, outputs, page
+from compiler_opt.report import breakdown, memory, objects, origins, outputs, page
 from compiler_opt.report.build_lines import Instructions, instructions
 
 SIDES = ("baseline", "policy")
 _VERSION = 1
-_FUNCTIONS_EACH_WAY = 50
+_FUNCTIONS_EACH_WAY, _MOST_FUNCTIONS = 50, 100_000
 # Clang's message can take 20 kB, and all modules may fail alike.
 _PROBLEMS_IN_FULL = 200
 _PROBLEM_LENGTH = 300
@@ -133,7 +134,7 @@ def evaluate(
                 f"none of the {len(found.modules)} modules in {corpus.path} compiled.\n"
                 "  See clang's messages above, and extract the corpus again with this clang."
             )
-    report = _report(builder, found, background)
+    report = _report(builder, policy, found, background)
     atomic.write(output / "report.json", json.dumps(report, indent=1) + "\n")
     atomic.write(output / "report.html", page.render(report))
     return report
@@ -235,16 +236,31 @@ def _link(
         )
         row["memory"] = memory.rows(plain, ours)
         found.problems += [each.text for each in checks.violations(plain, ours, stack_growth)]
+        defined = origins.read(*tools, _sources_and_objects(program, built))
         changed = breakdown.functions(
-            *tools, images["baseline"], images["policy"], _FUNCTIONS_EACH_WAY
+            *tools, images["baseline"], images["policy"], defined, _MOST_FUNCTIONS
         )
     found.functions += [{**function._asdict(), "program": program.name} for function in changed]
-    kept = breakdown.extremes(found.functions, _FUNCTIONS_EACH_WAY)
-    found.functions = kept["shrank"] + kept["grew"]
+    found.functions.sort(key=lambda each: -abs(breakdown.growth(each)))
+    del found.functions[_MOST_FUNCTIONS:]
     found.programs.append(row)
 
 
-def _report(builder: Builder, found: _Findings, background: Background) -> dict[str, Any]:
+def _sources_and_objects(
+    program: Program, built: dict[str, objects.Objects]
+) -> list[tuple[str, Path, Path]]:
+    """The sources are without the folders that all of them are in."""
+    sources = [module.source or module.name for module in program.modules]
+    shared = os.path.commonprefix(sources).rfind("/") + 1  # noqa: RUF071 (cut at a slash)
+    return [
+        (source[shared:], built["baseline"].paths[each.name], built["policy"].paths[each.name])
+        for source, each in zip(sources, program.modules, strict=True)
+    ]
+
+
+def _report(
+    builder: Builder, policy: Policy, found: _Findings, background: Background
+) -> dict[str, Any]:
     programs, build = found.programs, background.build
     path = Path(background.directory) if background.directory else None
     clang = builder.toolchain.clang
@@ -271,10 +287,13 @@ def _report(builder: Builder, found: _Findings, background: Background) -> dict[
             {"module": name, "reason": reason}
             for name, reason in {**own, **background.left_alone}.items()
         ],
+        "exclude_files": list(policy.exceptions.exclude_files),
+        "exclude_functions": list(policy.exceptions.exclude_functions),
         "policy_path": str(path.absolute()) if path else None,
         "build_lines": steps.lines,
         "build_system": steps.system,
         "rebuild": steps.rebuild,
+        "build_steps": [list(each) for each in steps.steps],
         "notes": list(background.notes),
         "saved_by_kind": dict(background.saved_by_kind),
         "free_bytes": [{"advice": text, "bytes": size} for text, size in background.free_bytes],
@@ -285,5 +304,8 @@ def _report(builder: Builder, found: _Findings, background: Background) -> dict[
             for name, _ in largest_first
         ],
         "functions": breakdown.extremes(found.functions, _FUNCTIONS_EACH_WAY),
+        "changed_functions": sorted(
+            found.functions, key=lambda each: (each["source"], each["name"])
+        ),
         "modules": found.modules,
     }

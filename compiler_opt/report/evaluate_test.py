@@ -1,4 +1,5 @@
 import html.parser
+import itertools
 import json
 import shutil
 import subprocess
@@ -83,7 +84,7 @@ def test_the_page_tells_it_all_in_order(evaluated):
         "once_",
         "1,234 bytes",
         "not measured",
-        report["build_lines"]["Meson"],
+        report["build_steps"][0][1],
     ]
     positions = [shown.text.index(text) for text in expected]
     assert positions == sorted(positions)
@@ -95,6 +96,16 @@ def test_inlined_functions_vanish_and_their_callers_grow(evaluated):
     functions = evaluated[0]["functions"]
     assert {row["name"]: row["policy_bytes"] for row in functions["shrank"]}["once_0_0(int)"] == 0
     assert "use_0_0(int)" in [row["name"] for row in functions["grew"]]
+
+
+def test_every_changed_function_is_listed_with_its_source(evaluated):
+    report, shown = evaluated
+    sources = {row["name"]: row["source"] for row in report["changed_functions"]}
+    for module, number in itertools.product(range(3), range(8)):
+        for kind in ("once", "use"):
+            assert sources[name := f"{kind}_{module}_{number}(int)"] == f"m{module}.cc"
+            assert name in shown.text
+    assert "effect(int)" not in sources and "Is it safe to ship?" in shown.text
 
 
 def test_folded_functions_count_once(builder, tmp_path):
@@ -206,7 +217,7 @@ def test_the_command(corpus_dir, policy_dir, evaluated, tmp_path):
     printed = commands.succeed("compiler-opt evaluate", cwd=policy_dir.parent, **flags).stdout
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["policy"] == evaluated[0]["policy"]
-    assert f"--policy_path={policy_dir}" in report["build_lines"]["CMake"]
+    assert f"--policy_path=$PWD/{policy_dir.name}" in report["build_lines"]["CMake"]
     assert "smaller" in printed and str(tmp_path / "report.html") in printed
 
 

@@ -40,9 +40,7 @@ def report(**fields):
         "clang": "22",
         "functions": {},
         "programs": [{"name": "app", "links": [], "memory": fields.pop("memory", None), **sides}],
-        "build_lines": {"Make": "make CC=small"},
-        "build_system": None,
-        "rebuild": None,
+        "build_steps": [("Run:", "make CC=small")],
         **fields,
     }
 

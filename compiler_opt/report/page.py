@@ -14,6 +14,8 @@ from compiler_opt.report import breakdown
 _ROWS_EACH_WAY = 10
 _FAILURES = 50
 _ROWS = 50
+# For the lists that a reviewer reads whole.
+_ROWS_TO_REVIEW = 5000
 _PROGRAMS_WITH_MEMORY = 10
 _CURVE_POINTS = 500
 
@@ -48,7 +50,9 @@ def render(report: dict[str, Any]) -> bytes:
         failure_count=len(failed),
         recommended=report.get("recommended", True) and not report.get("problems"),
         problems=report.get("problems", [])[:_FAILURES],
-        left_alone=report.get("left_alone", [])[:_ROWS],
+        left_alone=report.get("left_alone", [])[:_ROWS_TO_REVIEW],
+        changed=report.get("changed_functions", [])[:_ROWS_TO_REVIEW],
+        unchecked=[why for program in with_memory for why in program["memory"]["unchecked"]],
         with_memory=len(with_memory),
         shown_memory=list(map(_memory, with_memory[:_PROGRAMS_WITH_MEMORY])),
         curve=_curve(report["history"]) if report["history"] else None,

@@ -12,7 +12,11 @@ QUICK = [
 ]
 _IMPATIENT = " ".join(f"--gin_bindings={b}" for b in [*QUICK, "SearchSettings.steps_per_kind=1"])
 # For shell scripts. The search gives up sooner than for a user, since test programs have few calls.
-IMPATIENT = f'compiler-opt() {{ command compiler-opt "$@" --num_workers=1 {_IMPATIENT}; }}\n'
+IMPATIENT = f"""compiler-opt() {{
+  [[ $1 == shrink ]] && set -- "$1" --noadvise "${{@:2}}"
+  command compiler-opt "$@" --num_workers=1 {_IMPATIENT}
+}}
+"""
 # For tests of what surrounds a trainer.
 BRIEFLY = "--gin_bindings=CloningSettings.steps=100"
 
@@ -24,6 +28,8 @@ def line(name, *arguments, **flags):
     if subcommand in (["shrink"], ["tune"]) and "--kinds" not in str(arguments):
         flags.setdefault("kinds", "inlining")  # The others have tests of their own.
         flags.setdefault("num_workers", 1)  # More would get more trials in each step.
+    if subcommand == ["shrink"]:
+        flags.setdefault("advise", False)
     for flag, values in flags.items():
         values = values if isinstance(values, list) else [values]
         arguments += tuple(f"--{flag}={value}" for value in values)
