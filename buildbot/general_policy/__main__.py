@@ -4,6 +4,7 @@ Repeat the command to resume. The result is WORK_DIR/policy.
 """
 
 import functools
+import math
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from absl import flags
 
 from buildbot.benchmark import tables
 from buildbot.benchmark.workbench import Workbench
-from buildbot.general_policy import corpora, options, packages, training
+from buildbot.general_policy import corpora, options, packages
 from compiler_opt.clang import size_options, toolchain
 from compiler_opt.cli import common_flags
 from compiler_opt.cli.command import Command
@@ -43,7 +44,7 @@ def main() -> None:
     command.define(flags.DEFINE_enum, "level", "-Oz", ["-Os", "-Oz"], "The level to measure at.")
     command.define(flags.DEFINE_string, "clang_path", None, "The compiler. Found by itself.")
     command.num_workers()
-    common_flags.define_budget(command, default="25m, for collecting labels alone")
+    common_flags.define_budget(command, default="25m, for the network alone")
     command.run(_run)
 
 
@@ -54,21 +55,27 @@ def _run(given: flags.FlagValues) -> None:
         print(bench.check_setup())
         policy = given.policy_path or bench.folder / "policy"
         if not given.policy_path:
-            corpus, root = _training_corpus(bench), bench.folder / "model"
-            seconds = given.time_budget or _DEFAULT_SECONDS
-            training.collect_labels(bench, corpus, root, seconds, given.seed)
-            write_policy(bench, training.network(bench, corpus, root, given.seed), policy)
+            network = _train(bench, given.time_budget or _DEFAULT_SECONDS, given.seed)
+            write_policy(bench, network, policy)
         group = packages.TEST if given.test else packages.VALIDATION
         print(_table(bench, policy, group, given.level))
 
 
-def _training_corpus(bench: Workbench) -> Path:
+def _train(bench: Workbench, seconds: float, seed: int) -> Network:
     """Only C++. A network that was trained on other C makes C larger."""
     for package in packages.TRAINING:
         if package.language == "c++":
             corpora.make(bench, package, f"training/{package.name}", _MODULES_PER_PACKAGE)
     combine(corpus := bench.folder / "corpora" / "training")
-    return corpus
+    root = bench.folder / "model"
+    arguments = [f"--data_path={corpus}", f"--root_dir={root}", f"--time_budget={seconds}"]
+    arguments += [f"--seed={seed}", *bench.compiling_flags()]
+    # Whole packages are held out instead.
+    arguments += ["--gin_bindings=TrainingSettings.held_out_fraction=0"]
+    printed = bench.manager.run(bench.command("train_locally", *arguments), math.inf, stderr=2)
+    print(printed.decode())
+    assert isinstance(network := PolicyDirectory.in_output(root).model(), Network)
+    return network
 
 
 def write_policy(bench: Workbench, network: Network, folder: Path) -> None:

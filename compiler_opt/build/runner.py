@@ -204,8 +204,8 @@ class CompilationRunner:
         except (UserError, OSError) as error:
             return Compiled(job.module, Outcome.FAILED, self._no_decisions, problem=str(error))
         level, scope = own_level(arguments), job.rule.scope if job.rule else None
-        if scope and level and level != "-O0" and (other := scope.other_level(level)):
-            return self._leave_alone(job, other)
+        if scope and level and level != "-O0" and (why := scope.other_level(level)):
+            return self._leave_alone(job, why)
         cold_only = channel.cold_callers_only(arguments) if job.rule else []
         command += [*arguments, *channel.mllvm(cold_only)]
         if job.emits_bitcode:
@@ -219,11 +219,16 @@ class CompilationRunner:
         job = dataclasses.replace(job, choices=choices)
         dumped: list[ir_dump.ModuleInfo] = []
 
-        def objection() -> str:
-            if not scope or not dumped:
-                return ""
+        def other_compile() -> Compiled | None:
+            """The one that counts instead, now that the module's content is known."""
+            if not (job.rule and scope and dumped):
+                return None
             mismatch = scope.mismatch(dumped[0], level, for_lto)
-            return mismatch or scope.protection(dumped[0], not cold_only)
+            if reason := mismatch or scope.protection(dumped[0], not cold_only):
+                return self._leave_alone(job, reason)
+            if scope.prefers_heuristic(dumped[0]) and not isinstance(job.rule.model, Heuristic):
+                return self.compile(dataclasses.replace(job, rule=Rule(scope=scope)))
+            return None
 
         try:
             with self._work_folder() as folder:
@@ -236,8 +241,8 @@ class CompilationRunner:
                 content = (folder / "module.o").read_bytes()
         except (ProcessFailed, FileNotFoundError) as failure:
             is_heuristic = job.rule and isinstance(job.rule.model, Heuristic) and not job.rule.sites
-            if reason := objection():
-                return self._leave_alone(job, reason)
+            if other := other_compile():
+                return other
             if is_heuristic and scope and not choices and "[-Werror" in str(failure):
                 # Bitcode lacks the pragma that turns this warning off in the source.
                 return self._leave_alone(job, "its warnings cannot be told from a policy's")
@@ -245,8 +250,8 @@ class CompilationRunner:
             problem = f"{failure}\nTo reproduce: {_reproducer(command, log.answers)}"
             seconds = self.manager.clock() - started
             return Compiled(job.module, outcome, self._no_decisions, b"", seconds, problem)
-        if reason := objection():
-            return self._leave_alone(job, reason)
+        if other := other_compile():
+            return other
         outcome = Outcome.COMPILED if decisions or not job.rule else Outcome.NO_DECISIONS
         outcome = Outcome.LEFT_ALONE if job.left_alone else outcome
         seconds = self.manager.clock() - started

@@ -18,6 +18,8 @@ FOR_SPEED = "-O2"
 _PASS = "ipsccp"
 # Clang gives these functions a section, which only groups the code that runs at start-up.
 _STATIC_INITIALIZERS = (b"__cxx_global_", b"_GLOBAL__", b"__dtor_", b"__tls_", b"__finalize_")
+_INLINE_LINKAGES = (b"linkonce", b"available_externally ")
+_STATIC_LINKAGES = (b"internal ", b"private ")
 # Devirtualization, CFI and the removal of virtual functions need passes that only lld's own
 # pipeline runs. Modules that need them name one of these.
 TYPE_TESTS = (b"llvm.type.test", b"llvm.public.type.test", b"llvm.type.checked", b"__cfi_check")
@@ -55,6 +57,8 @@ class ModuleInfo:
     clang: the version of the clang that compiled it, or "" after -fno-ident.
     functions: the symbols that it has bodies for.
     placed: those of them that have a section of their own.
+    inline_count, exported_count: how many of them it may drop once they are inlined, because each
+        user has its own copy, and how many it must keep for other modules.
     level: of its own functions' -O levels, the one that cares least for size, or "".
     has_profile: whether it carries profile counts.
     is_freestanding: whether it was compiled with -ffreestanding or -fno-builtin.
@@ -75,8 +79,11 @@ class ModuleInfo:
         self.functions: list[str] = []
         self.placed: list[str] = []
         groups = dict(line.split(b" = ", 1) for line in _lines(tail, b"attributes "))
+        self.inline_count = self.exported_count = 0
         levels = set()
         for line in _lines(text, b"define "):
+            self.inline_count += line.startswith(_INLINE_LINKAGES)
+            self.exported_count += not line.startswith((*_INLINE_LINKAGES, *_STATIC_LINKAGES))
             name, rest = _name_and_rest(line)
             self.functions.append(_unescaped(name))
             if b' section "' in rest and not name.startswith(_STATIC_INITIALIZERS):

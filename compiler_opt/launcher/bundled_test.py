@@ -22,22 +22,29 @@ def test_it_is_two_files_of_under_a_megabyte():
 def test_the_launcher_gives_the_objects_that_were_measured(project, manager, tmp_path, clang):
     toolchain = discover(manager, ToolPaths(clang=shutil.which(clang)))
     policy = PolicyDirectory.bundled().load(toolchain.features)
-    texts = {"m1.cc": projects.source(1), "loops.c": loops.sources()["loops0.c"]}
+    texts = {
+        "m1.cc": projects.mostly_inline(1),
+        "m2.cc": projects.source(2),
+        "loops.c": loops.sources()["loops0.c"],
+    }
     for module in load(projects.corpus(tmp_path, texts, clang=toolchain.clang)).modules:
         compiled = CompilationRunner(manager, toolchain).compile(Job.under(policy, module))
         flags = f"{' '.join(projects.FLAGS)} -c {Path(module.source).name}"
         start = f"cd {tmp_path}/build; compiler-opt-cc {clang} {flags} -o {project.folder}/ours.o"
         assert not project.succeed(f"{start}; {clang} {flags} -o {project.folder}/plain.o").stderr
-        assert project.read("ours.o") == compiled.object != project.read("plain.o")
+        assert project.read("ours.o") == compiled.object
+        assert module.name != "m1.cc.o" or compiled.object != project.read("plain.o")
 
 
-def test_c_keeps_the_heuristics_inlining(project):
+def test_c_and_c_like_code_keep_the_heuristics_inlining(project):
     project.succeed("sed 's/^inline/static inline/' m1.cc > m1.c")
-    calls = "-Oz -S -emit-llvm -o - m1.c | grep -c call"
-    ours, plain = (
-        project.succeed(f"{c} {calls}").stdout for c in ("compiler-opt-cc clang", "clang")
-    )
-    assert ours == plain
+    (project.folder / "m2.cc").write_text(projects.mostly_inline(2))
+    for source, is_alike in {"m1.c": True, "m1.cc": True, "m2.cc": False}.items():
+        calls = f"clang -Oz -S -emit-llvm -o - {source} | grep -c call"
+        ours, plain = (
+            project.succeed(f"{each} {calls}").stdout for each in ("compiler-opt-cc", "")
+        )
+        assert (ours == plain) == is_alike
     policy = PolicyDirectory.bundled().load(PolicyDirectory.bundled().model().inputs)
     deciders = [policy.decider(name, "a.o") for name in ("a.c", "a.cpp", "a.m", "-")]
     assert deciders == ["heuristic", "model", "plain", "plain"]
@@ -59,7 +66,8 @@ def test_it_stays_out_of_builds_that_it_was_not_shown_to_help(project, flags, ca
     assert cause in project.fail(f"compiler-opt-cc --strict clang++ -Oz {flags} -c m1.cc")
 
 
-def test_evaluate_measures_it_by_default(corpus_dir, tmp_path):
-    commands.succeed("compiler-opt evaluate", data_path=corpus_dir, output_dir=tmp_path)
+def test_evaluate_measures_it_by_default(tmp_path):
+    corpus = projects.corpus(tmp_path, {"m1.cc": projects.mostly_inline(1)})
+    commands.succeed("compiler-opt evaluate", data_path=corpus, output_dir=tmp_path)
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["recommended"] and "--policy_path" not in report["build_lines"]["Make"]

@@ -6,9 +6,9 @@ from compiler_opt.clang import channel, ir_dump
 from compiler_opt.clang.driver_command import DriverCommand, implied_object
 from compiler_opt.launcher import compiler, messages
 from compiler_opt.launcher.advice import Advice
-from compiler_opt.launcher.step import Step
+from compiler_opt.launcher.step import Retry, Step
 from compiler_opt.policy import files
-from compiler_opt.policy.policy import BY_MODEL, PLAIN
+from compiler_opt.policy.policy import BY_HEURISTIC, BY_MODEL, PLAIN
 
 
 def _makes_bitcode(command: DriverCommand) -> bool:
@@ -66,6 +66,13 @@ class Compilation(Step):
             decider = PLAIN
         if decider == PLAIN and not self._several:
             raise self.leave()
+        if decider == BY_MODEL and self._advice.scope.prefers_heuristic(module):
+            decider = BY_HEURISTIC
+            if not self.with_default and not self._several:
+                self._old_clang = compiler.default_overwrites_feature(self._command)
+                self.with_default = True
+                self.llvm_options += channel.late_stop(self._command.arguments)
+                raise Retry
         if decider != BY_MODEL and not self.with_default:
             self._give_up()
             raise self.leave()

@@ -43,6 +43,7 @@ def test_objects_are_those_of_the_runner(project, manager, tmp_path, clang):
 @pytest.mark.parametrize("launcher", ["$L", "compiler-opt-cc"])
 def test_a_compile_needs_no_slow_import(project, launcher):
     project.tune(sites={1: True})
+    (project.folder / "m1.cc").write_text(projects.mostly_inline(1))
     listing = project.succeed(f"PYTHONPROFILEIMPORTTIME=1 {launcher} clang++ -Oz -c m1.cc").stderr
     imported = set(listing.partition("compiler_opt")[2].split())
     assert "compiler_opt.policy.integer_network" in imported

@@ -65,12 +65,6 @@ class Evaluation:
         return statistics.fmean(gain if gain > 0 else _HARM_FACTOR * gain for gain in gains)
 
 
-def read_latest(root: Path) -> list[ProgramResult]:
-    """The sizes under the last policy in the history."""
-    latest = json.loads((root / HISTORY).read_bytes())["candidates"][-1]
-    return [ProgramResult(**each) for each in latest["programs"]]
-
-
 def write_history(root: Path, candidates: Sequence[Evaluation], best: Evaluation) -> None:
     """The policies that this run measured, thinned if many, and the index of the saved one."""
     step = 1 + len(candidates) * len(best.programs) // _HISTORY_ROWS

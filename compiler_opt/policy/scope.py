@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 SIZE_LEVELS = ("-Os", "-Oz")
 # How each clause starts that tells a build from the one that the policy is for.
 MADE_FOR = "the policy was made for"
+# On the validation packages, any value from 4 to 8 gives the same gain.
+_INLINE_PER_EXPORTED = 4
 
 
 class Scope:
@@ -108,6 +110,15 @@ class Scope:
         if level is None and module.level == FOR_SPEED and set(self.levels) - set(SIZE_LEVELS):
             return ""
         return self.other_level(level or module.level) if level or module.level else ""
+
+    def prefers_heuristic(self, module: ModuleInfo) -> bool:
+        """Whether the heuristic is to take the model's place, because of what the module holds.
+
+        A general network gains by inlining functions that then vanish. Clang does not tell it
+        whether a callee is exported, and so stays. In C-like C++ most are, and there it loses.
+        """
+        is_mostly_inline = module.inline_count > _INLINE_PER_EXPORTED * module.exported_count
+        return self.is_general and not is_mostly_inline
 
     def protection(self, module: ModuleInfo, asks_in_hot_code: bool) -> str:
         """A clause if the module has a function that must keep the heuristic's decisions, else "".

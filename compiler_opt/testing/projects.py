@@ -1,6 +1,7 @@
 """A small C++ program with a gain that the heuristic misses."""
 
 import json
+import re
 
 from compiler_opt.clang import tools
 from compiler_opt.corpus.extract import extract
@@ -40,6 +41,11 @@ def source(module):
             "int main() { return use_0_0(1) == 5 + 10 ? 0 : 1; }",
         ]
     return "\n".join(lines) + "\n"
+
+
+def mostly_inline(module):
+    """`source`, with its exported functions made inline ones, as in code that uses templates."""
+    return re.sub("^int (?=use|share)", "[[gnu::used]] inline int ", source(module), flags=re.M)
 
 
 def write_build(folder, sources, flags=FLAGS, clang=None):

@@ -62,8 +62,10 @@ def test_without_a_budget_a_large_build_gets_its_time(
 
 @pytest.mark.parametrize("has_time_to_check", [True, False])
 def test_with_no_time_to_learn_the_whole_program_gets_the_bundled_policy(
-    builder, corpus, tmp_path, monkeypatch, has_time_to_check
+    builder, tmp_path, monkeypatch, has_time_to_check
 ):
+    texts = {f"m{number}.cc": projects.mostly_inline(number) for number in range(3)}
+    corpus = load(projects.corpus(tmp_path, texts))
     monkeypatch.setattr(time_plan, "_HEADROOM", 1e6)
     monkeypatch.setattr(time_plan, "_BUILDS_TO_CHECK", 5 if has_time_to_check else 1e6)
     scope = builds.stage(corpus, tmp_path).scope.replace(exclude_files=["m2.cc"])
