@@ -12,7 +12,6 @@ from absl import flags
 from buildbot.benchmark import (
     bundled,
     cluster,
-    comparison,
     csmith,
     evolution,
     extraction,
@@ -37,7 +36,7 @@ from compiler_opt.process.cancellation import CancellationManager
 _TRAINING_SUITES = "references,all,few_compiles,unseen,outside,single"
 _OTHER_SUITES = (
     "learners,shrink,lto,targets,real_builds,evolution,cluster,scale,modes,extraction,csmith,"
-    "gcc,compare,compare_training"
+    "gcc,speed,bundled,kernel"
 )
 
 
@@ -47,8 +46,14 @@ def main() -> None:
     text = f"What to measure. There are also {_OTHER_SUITES}."
     command.define(flags.DEFINE_list, "suites", _TRAINING_SUITES, text)
     command.define(flags.DEFINE_multi_string, "policy_path", [], "A policy to compare with.")
-    command.define(flags.DEFINE_integer, "seeds", 3, "Runs of each training.", lower_bound=1)
-    text = "For the shrink, gcc and compare suites."
+    command.define(
+        flags.DEFINE_integer,
+        "seeds",
+        3,
+        "Runs of each training, and of the shrink and targets suites.",
+        lower_bound=1,
+    )
+    text = "For the shrink, speed, bundled and gcc suites."
     command.define(flags.DEFINE_list, "projects", ",".join(SEVEN), text)
     command.define(flags.DEFINE_list, "lto_builds", ",".join(lto.BUILDS), "For the lto suite.")
     text = "For the targets suite."
@@ -60,7 +65,6 @@ def main() -> None:
     command.define(flags.DEFINE_list, "commands", ",".join(scale.COMMANDS), text)
     command.define(flags.DEFINE_integer, "programs", 300, "For the csmith suite.", lower_bound=1)
     command.path("mlgo_extract_ir", "For the extraction suite: mlgo-utils' extract_ir.")
-    command.path("other_bin", "For the compare suites: another installation's bin folder.")
     command.define(flags.DEFINE_string, "clang_path", None, "The compiler. Found by itself.")
     command.num_workers()
     common_flags.define_budget(command, default="10m, for each run")
@@ -79,11 +83,12 @@ def _run(options: flags.FlagValues) -> None:
         "outside": lambda bench: training.outside(bench, plan, policies),
         "single": lambda bench: training.single(bench, plan),
         "learners": lambda bench: training.learners(bench, plan),
-        "shrink": lambda bench: shrinking.shrink(bench, seconds, options.projects),
+        "shrink": lambda bench: shrinking.shrink(bench, plan, options.projects),
+        "speed": lambda bench: shrinking.speed(bench, plan, options.projects),
         "bundled": lambda bench: bundled.bundled(bench, options.projects),
         "kernel": kernel.kernel,
         "lto": lambda bench: lto.lto(bench, seconds, options.lto_builds),
-        "targets": lambda bench: targets.targets(bench, seconds, options.targets),
+        "targets": lambda bench: targets.targets(bench, plan, options.targets),
         "real_builds": lambda bench: real_builds.real_builds(bench, seconds, options.real_builds),
         "evolution": lambda bench: evolution.evolution(bench, plan),
         "cluster": cluster.cluster,
@@ -92,10 +97,6 @@ def _run(options: flags.FlagValues) -> None:
         "extraction": lambda bench: extraction.extraction(bench, options.mlgo_extract_ir),
         "csmith": lambda bench: csmith.csmith(bench, options.programs),
         "gcc": lambda bench: gcc.gcc(bench, options.projects, options.targets, options.lto_builds),
-        "compare": lambda bench: comparison.shrink(
-            bench, plan, options.other_bin, options.projects
-        ),
-        "compare_training": lambda bench: comparison.train(bench, plan, options.other_bin),
     }
     choices = {"suites": list(suites), "projects": list(PROJECTS)}
     choices |= {"lto_builds": list(lto.BUILDS), "targets": list(targets.TARGETS)}
@@ -105,11 +106,6 @@ def _run(options: flags.FlagValues) -> None:
             raise flags.Error(f"--{flag} takes {', '.join(known)}, not {min(unknown)}")
     if "extraction" in options.suites and not options.mlgo_extract_ir:
         raise flags.Error("the extraction suite needs --mlgo_extract_ir")
-    if {"compare", "compare_training"}.intersection(options.suites):
-        if not options.other_bin:
-            raise flags.Error("the compare suites need --other_bin")
-        if not (options.other_bin / "compiler-opt").is_file():
-            raise flags.Error(f"--other_bin: there is no compiler-opt in {options.other_bin}")
     with CancellationManager() as manager, atomic.exclusive(options.work_dir):
         found = toolchain.discover(manager, toolchain.ToolPaths(options.clang_path))
         bench = Workbench(options.work_dir, manager, found, options.num_workers)

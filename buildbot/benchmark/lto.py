@@ -37,7 +37,7 @@ def lto(bench: Workbench, seconds: float, builds: Sequence[str]) -> Iterator[str
         ratio = bench.result(f"{run}-time", bench.build_time_ratio, name, plain, shrunk)
         if name == "ninja":
             bench.result(f"{run}-tests", shrinking.ninja_tests, bench, project, shrunk, run)
-        rows.append([name, _FLAGS[kind], *real_link.cells(result), tables.spread([ratio])])
+        rows.append([name, _FLAGS[kind], *real_link.cells([result]), tables.spread([ratio])])
     header = ["Project", "LTO", *real_link.HEADER, "Build time, x plain"]
     title = f"LTO builds: shrink --time_budget={seconds:g}s, then a rebuild"
     yield tables.markdown(title, header, rows)

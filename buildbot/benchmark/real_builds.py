@@ -144,7 +144,7 @@ def real_builds(bench: Workbench, seconds: float, names: Sequence[str]) -> Itera
     for name in names:
         run = f"real-{name}-{seconds:g}s"
         rows.append(
-            [name, *real_link.cells(bench.result(run, _measure, bench, name, run, seconds))]
+            [name, *real_link.cells([bench.result(run, _measure, bench, name, run, seconds)])]
         )
     title = f"Projects with their own Makefiles: shrink --time_budget={seconds:g}s, then a rebuild"
     header = ["Project", "Plain", *real_link.HEADER[1:-1], "Boots, or passes make check"]

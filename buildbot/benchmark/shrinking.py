@@ -1,16 +1,14 @@
 """What `shrink` gains in a real rebuild through the launcher, and what that costs."""
 
-import json
-import math
 import re
 import shutil
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from buildbot.benchmark import run_time, tables
+from buildbot.benchmark import real_link, run_time, tables
 from buildbot.benchmark.projects import PROJECTS
+from buildbot.benchmark.training import Plan
 from buildbot.benchmark.workbench import Workbench
 from compiler_opt.corpus.sample_project import SampleProject
 from compiler_opt.errors import UserError
@@ -52,69 +50,60 @@ _NINJA_EDITS = (
 )
 
 
-def shrink(bench: Workbench, seconds: float, names: Sequence[str]) -> Iterator[str]:
-    runs = {name: f"shrink-{name}-{seconds:g}s" for name in names}
-    results = {
-        name: bench.result(run, _shrink, bench, name, run, seconds) for name, run in runs.items()
-    }
-    rows = [
-        [
-            name,
-            f"{each['plain']:,}",
-            f"{each['rebuilt']:,}",
-            tables.spread([100 * (1 - each["rebuilt"] / each["plain"])]),
-            f"{each['predicted']:,}",
-            tables.counts(each["saved_by_kind"]),
-            tables.spread([each["build_time_ratio"]]),
-        ]
-        for name, each in results.items()
-    ]
-    header = ["Project", "-Oz", "Rebuilt", "% smaller", "Predicted", "Bytes saved by"]
-    header += ["Build time, x plain"]
-    yield tables.markdown(f"shrink --time_budget={seconds:g}s, then a rebuild", header, rows)
+def shrink(bench: Workbench, plan: Plan, names: Sequence[str]) -> Iterator[str]:
+    rows = [[name, *real_link.cells(_results(bench, plan, name))] for name in names]
+    title = plan.title("shrink by the standard link, then a rebuild")
+    yield tables.markdown(title, ["Project", *real_link.HEADER], rows)
 
+
+def speed(bench: Workbench, plan: Plan, names: Sequence[str]) -> Iterator[str]:
+    """Of the first seed's policies: what they cost, and whether the programs still work."""
     rows = []
-    if "ninja" in runs:
-        rebuilt = (PROJECTS["ninja"], bench.folder / "builds" / "ninja-shrunk", runs["ninja"])
-        verdict = bench.result(f"{runs['ninja']}-tests", ninja_tests, bench, *rebuilt)
-        rows.append(["ninja's unit tests", verdict])
-        edited = bench.result(f"{runs['ninja']}-edits", _edited, bench, runs["ninja"])
-        kept = edited / (results["ninja"]["plain"] - results["ninja"]["rebuilt"])
-        rows.append([f"ninja's gain left after {len(_NINJA_EDITS)} edits, %", f"{100 * kept:.1f}"])
-    for name in sorted(runs.keys() & run_time.WORKLOADS.keys()):
-        builds = (bench.folder / "builds" / f"{name}-{label}" for label in ("plain", "shrunk"))
-        ratio = bench.result(f"{runs[name]}-run-time", run_time.ratio, bench, name, *builds)
-        rows.append([f"{name} prints the same; run time, x -Oz", tables.spread([ratio])])
-    if rows:
-        yield tables.markdown("The rebuilt programs", ["Check", "Result"], rows)
+    for name in names:
+        result, run = _results(bench, plan, name)[0], _run_name(plan, name, plan.seeds[0])
+        builds = bench.built(name).parent, bench.folder / "builds" / f"{name}-{run}"
+        ratio = bench.result(f"{run}-build-time", bench.build_time_ratio, name, *builds)
+        rows.append([f"{name}: a clean build's time, x plain", tables.spread([ratio])])
+        if name in run_time.WORKLOADS:
+            ratio = bench.result(f"{run}-run-time", run_time.ratio, bench, name, *builds)
+            rows.append([f"{name} prints the same; run time, x -Oz", tables.spread([ratio])])
+        if name == "ninja":
+            tested = (PROJECTS[name], builds[1], run)
+            rows.append(
+                ["ninja's tests", bench.result(f"{run}-tests", ninja_tests, bench, *tested)]
+            )
+            edited = bench.result(f"{run}-edits", _edited, bench, run)
+            kept = 100 * edited / (result["plain"] - result["rebuilt"])
+            rows.append([f"ninja's gain left after {len(_NINJA_EDITS)} edits, %", f"{kept:.1f}"])
+    yield tables.markdown("The rebuilt programs", ["Check", "Result"], rows)
+
+
+def _run_name(plan: Plan, name: str, seed: int) -> str:
+    return f"shrink-{name}-{plan.seconds:g}s-seed{seed}"
+
+
+def _results(bench: Workbench, plan: Plan, name: str) -> list[dict[str, Any]]:
+    runs = {_run_name(plan, name, seed): seed for seed in plan.seeds}
+    return [bench.result(r, _shrink, bench, name, r, plan.seconds, s) for r, s in runs.items()]
 
 
 def _through_launcher(
-    bench: Workbench, name: str, run: str, label: str = "shrunk", source: Path | None = None
+    bench: Workbench, name: str, run: str, label: str, source: Path | None = None
 ) -> Path:
     options = cmake_options(bench.folder / "runs" / run / "saved_policy")
     return bench.configure(name, bench.fresh("builds", f"{name}-{label}"), options, source).parent
 
 
-def _shrink(bench: Workbench, name: str, run: str, seconds: float) -> dict[str, Any]:
-    output = bench.fresh("runs", run)
-    database = bench.configure(name, bench.fresh("builds", f"{name}-plain"))
-    PROJECTS[name].build(bench.manager, database.parent, bench.cores)
-    arguments = [f"--input={database}", f"--output_dir={output}", f"--time_budget={seconds}"]
-    command = bench.command("compiler-opt", "shrink", "--standard_link", *arguments)
-    started = time.monotonic()
-    bench.manager.run([*command, *bench.compiling_flags()], math.inf)
-    taken = time.monotonic() - started
-    plain, shrunk = database.parent, _through_launcher(bench, name, run)
-    ratio = bench.build_time_ratio(name, plain, shrunk)
-    report = json.loads((output / "report.json").read_bytes())
+def _shrink(bench: Workbench, name: str, run: str, seconds: float, seed: int) -> dict[str, Any]:
+    database = bench.built(name)
+    report = real_link.run_shrink(bench, database, run, seconds, seed, "--standard_link")
+    shrunk = _through_launcher(bench, name, run, run)
+    PROJECTS[name].build(bench.manager, shrunk, bench.cores)
     return {
-        "seconds": taken,
         "predicted": report["policy"]["linked_bytes"],
         "saved_by_kind": report["saved_by_kind"],
-        "plain": bench.built_size(name, plain),
+        "plain": bench.built_size(name, database.parent),
         "rebuilt": bench.built_size(name, shrunk),
-        "build_time_ratio": ratio,
     }
 
 

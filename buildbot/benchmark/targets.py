@@ -1,11 +1,13 @@
 """What `shrink` gains in cross builds, whose programs then run under an emulator."""
 
+import functools
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from buildbot.benchmark import projects, real_link, tables
+from buildbot.benchmark.training import Plan
 from buildbot.benchmark.workbench import Workbench
 from compiler_opt.corpus.sample_project import SampleProject
 from compiler_opt.errors import UserError
@@ -93,21 +95,20 @@ TARGETS = {
 }
 
 
-def targets(bench: Workbench, seconds: float, names: Sequence[str]) -> Iterator[str]:
+def targets(bench: Workbench, plan: Plan, names: Sequence[str]) -> Iterator[str]:
     """`names` are keys of `TARGETS`. For firmware, linked size is the bytes in flash."""
     rows = []
     for name in names:
         project, image, check, packages = TARGETS[name]
-        run = f"targets-{name}-{seconds:g}s"
+        runs = {f"targets-{name}-{plan.seconds:g}s-seed{seed}": seed for seed in plan.seeds}
         try:
-            result = bench.result(
-                run, real_link.shrink_and_rebuild, bench, project, image, run, seconds, check
-            )
+            measure = functools.partial(real_link.shrink_and_rebuild, bench, project, image)
+            results = [bench.result(r, measure, r, plan.seconds, check, s) for r, s in runs.items()]
         except ProcessFailed as error:
             needed = packages.format(major=bench.toolchain.major)
             raise UserError(
                 f"{name}: {error}\n  Check that these are installed: {needed}"
             ) from None
-        rows.append([name, project.name, *real_link.cells(result)])
-    title = f"Cross builds: shrink --time_budget={seconds:g}s, then a rebuild"
+        rows.append([name, project.name, *real_link.cells(results)])
+    title = plan.title("Cross builds: shrink, then a rebuild")
     yield tables.markdown(title, ["Target", "Project", *real_link.HEADER], rows)

@@ -14,8 +14,8 @@ from compiler_opt.errors import UserError
 from compiler_opt.process.cancellation import CancellationManager, Command, ProcessFailed, TimedOut
 
 _SAMPLE_SECONDS = 0.5
-# One of these is in a worker's command line. The second is for comparing with version 0.2.
-_WORKER_MARKS = ("process.pool", "--multiprocessing-fork")
+# This is in a worker's command line.
+_WORKER_MARK = "process.pool"
 
 
 def watch(
@@ -78,7 +78,7 @@ def _sample(root: psutil.Process, seconds: dict[tuple[str, int], float]) -> dict
             arguments = child.cmdline()
             if arguments == root.cmdline():
                 continue  # Between vfork and exec, it is the trainer's own memory seen again.
-            is_worker = any(mark in str(arguments) for mark in _WORKER_MARKS)
+            is_worker = _WORKER_MARK in str(arguments)
             memory["workers" if is_worker else "tools"] += child.memory_full_info().pss
             if is_worker:
                 working, own = True, child.cpu_times()

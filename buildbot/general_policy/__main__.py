@@ -74,7 +74,8 @@ def _train(bench: Workbench, seconds: float, seed: int) -> Network:
     arguments += ["--gin_bindings=TrainingSettings.held_out_fraction=0"]
     printed = bench.manager.run(bench.command("train_locally", *arguments), math.inf, stderr=2)
     print(printed.decode())
-    assert isinstance(network := PolicyDirectory.in_output(root).model(), Network)
+    network = PolicyDirectory.in_output(root).model()
+    assert isinstance(network, Network)
     return network
 
 

@@ -23,7 +23,7 @@ _NO_EXCEPTIONS = "-fno-exceptions"
 _MODPLUG = "-std=c++14 -Isrc/libmodplug -DHAVE_STDINT_H -DHAVE_SINF"
 APT_PACKAGES = (
     "libc++-22-dev libstdc++-12-dev-arm64-cross libstdc++-12-dev-riscv64-cross"
-    " libstdc++-arm-none-eabi-dev"
+    " libstdc++-arm-none-eabi-dev libtinyxml2-dev"
 )
 
 
@@ -105,6 +105,11 @@ TEST = (
     Package("zxing-cpp=1.4.0-3", "core/src/*.cpp core/src/qrcode/*.cpp", "-Icore/src", LIBCXX),
     Package("brotli=1.0.9-2+deb12u1", "c/common/*.c c/dec/*.c c/enc/*.c", "-Ic/include", AARCH64),
     Package("giflib=5.2.1-2.5+deb12u1", "*gif_*.c gifalloc.c quantize.c"),
-    Package("hiredis=0.14.1-3", "async.c hiredis.c net.c read.c sds.c", "", RISC_V),
+    Package(
+        "hiredis=0.14.1-3",
+        "async.c hiredis.c net.c read.c sds.c",
+        "-Wno-incompatible-function-pointer-types",
+        RISC_V,
+    ),
     Package("mujs=1.3.2-1", "js*.c regexp.c utf.c"),
 )
