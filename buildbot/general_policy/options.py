@@ -3,8 +3,10 @@
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-# In percentage points: what an option must add to the mean, and may take from any one package.
-_LEAST_GAIN, _MOST_HARM = 0.1, 0.1
+# In percentage points: what an option must add to the mean gain, and may take from any one package.
+_LEAST_ADDED, _MOST_TAKEN = 0.1, 0.5
+# With it, no package may have a lower gain than this.
+_WORST_GAIN = -0.1
 
 
 def choose(
@@ -16,6 +18,7 @@ def choose(
     for option in candidates:
         after = gains_with([*chosen, option])
         added = [after[name] - before[name] for name in before]
-        if statistics.fmean(added) >= _LEAST_GAIN and min(added) >= -_MOST_HARM:
+        is_harmless = min(added) >= -_MOST_TAKEN and min(after.values()) >= _WORST_GAIN
+        if is_harmless and statistics.fmean(added) >= _LEAST_ADDED:
             chosen, before = [*chosen, option], after
     return chosen

@@ -94,15 +94,6 @@ VALIDATION = (
     Package("cjson=1.7.15-1+deb12u4", "cJSON*.c", "", CORTEX_M),
     Package("libwebp=1.2.4-0.2+deb12u1", "src/dec/*.c src/utils/*.c"),
     Package("lz4=1.9.4-1", "lib/*.c", "", RISC_V),
-)
-# These were fixed before any training. They are to be measured once, with the finished policy.
-TEST = (
-    Package("cctz=2.3+dfsg1-3", "src/*.cc", "-Iinclude"),
-    Package("cppcheck=2.10-2", "lib/check*.cpp", "-Iexternals/picojson -Iexternals/simplecpp"),
-    Package("fasttext=0.9.2+ds-1", "src/*.cc"),
-    Package("hunspell=1.7.1-1", "src/hunspell/*.cxx", "", AARCH64),
-    Package("re2=20220601+dfsg-1", "re2/*.cc", _NO_EXCEPTIONS),
-    Package("zxing-cpp=1.4.0-3", "core/src/*.cpp core/src/qrcode/*.cpp", "-Icore/src", LIBCXX),
     Package("brotli=1.0.9-2+deb12u1", "c/common/*.c c/dec/*.c c/enc/*.c", "-Ic/include", AARCH64),
     Package("giflib=5.2.1-2.5+deb12u1", "*gif_*.c gifalloc.c quantize.c"),
     Package(
@@ -112,4 +103,21 @@ TEST = (
         RISC_V,
     ),
     Package("mujs=1.3.2-1", "js*.c regexp.c utf.c"),
+    Package("argon2=0~20171227-0.3+deb12u1", "src/[acer]*.c src/blake2/*.c", "-Iinclude", RISC_V),
+    Package("http-parser=2.9.4-5", "http_parser.c", "", AARCH64),
+    Package("libtommath=1.2.0-6+deb12u1", "bn_s_*.c", "", AARCH64),
+    Package("lzo2=2.10-2", "src/lzo1x*.c", "-Iinclude"),
+)
+# No choice may depend on these. They are to be measured once, with the finished policy.
+TEST = (
+    Package("cctz=2.3+dfsg1-3", "src/*.cc", "-Iinclude"),
+    Package("cppcheck=2.10-2", "lib/check*.cpp", "-Iexternals/picojson -Iexternals/simplecpp"),
+    Package("fasttext=0.9.2+ds-1", "src/*.cc"),
+    Package("hunspell=1.7.1-1", "src/hunspell/*.cxx", "", AARCH64),
+    Package("re2=20220601+dfsg-1", "re2/*.cc", _NO_EXCEPTIONS),
+    Package("zxing-cpp=1.4.0-3", "core/src/*.cpp core/src/qrcode/*.cpp", "-Icore/src", LIBCXX),
+    Package("bearssl=0.6+dfsg.1-3", "src/ssl/*.c", "-Iinc -Isrc", AARCH64),
+    Package("jbigkit=2.1-6.1", "libjbig/jbig*.c"),
+    Package("tree=2.1.0-1", "*.c", "-DLINUX", RISC_V),
+    Package("wavpack=5.6.0-1", "src/*.c", "-Iinclude"),
 )

@@ -61,7 +61,8 @@ def run(
     has_exceptions = request.rule.sites or request.choices
     runs_itself = not has_exceptions and isinstance(model, Heuristic | TfliteModel)
     mode = _development if toolchain.development and runs_itself else _channel
-    if isinstance(model, Heuristic):
+    # A general policy learns only during the compile whether the heuristic is to answer.
+    if isinstance(model, Heuristic) and not (request.rule.scope and request.rule.scope.is_general):
         more = channel.mllvm(channel.late_stop(list(map(str, request.command))))
         request = dataclasses.replace(request, command=[*request.command, *more])
     mode(manager, toolchain, request, log)

@@ -31,14 +31,16 @@ class Compilation(Step):
             self.active = False
         self._several = len(deciders) > 1
         self.with_default = self._old_clang = False
-        if self.active and (self._several or deciders != [BY_MODEL]):
+        is_general = advice.scope.is_general
+        if self.active and (self._several or is_general or deciders != [BY_MODEL]):
             self._old_clang = compiler.default_overwrites_feature(command)
-            # Any of several sources may turn out to need the heuristic's answers.
+            # A module may turn out to need the heuristic's answers.
             self.with_default = not self._old_clang or BY_MODEL not in deciders
             if not self.with_default and set(deciders) != {BY_MODEL}:
                 self._give_up()
         self._cold_only = channel.cold_callers_only(command.arguments)
-        late_stop = channel.late_stop(command.arguments) if self.with_default or back_end else []
+        stops_late = (self.with_default or back_end) and not is_general
+        late_stop = channel.late_stop(command.arguments) if stops_late else []
         self.llvm_options = late_stop + self._cold_only
         # Options hold for a whole command, and mean little before an LTO link.
         if self.active and advice.policy.exceptions.has_choices and not _makes_bitcode(command):
@@ -69,9 +71,7 @@ class Compilation(Step):
         if decider == BY_MODEL and self._advice.scope.prefers_heuristic(module):
             decider = BY_HEURISTIC
             if not self.with_default and not self._several:
-                self._old_clang = compiler.default_overwrites_feature(self._command)
                 self.with_default = True
-                self.llvm_options += channel.late_stop(self._command.arguments)
                 raise Retry
         if decider != BY_MODEL and not self.with_default:
             self._give_up()
