@@ -5,8 +5,8 @@ from compiler_opt.clang import function_level
 
 
 @given(st.text("a_$?@=:, "))
-def test_an_option_gives_back_its_symbol_unless_llvm_or_a_policy_would_cut_that(symbol):
-    is_whole = not set(symbol) & set(":,")
+def test_an_option_gives_back_its_symbol_unless_llvm_would_cut_that(symbol):
+    is_whole = ":" not in symbol
     assert function_level.symbol_in(function_level.option(symbol)) == symbol * is_whole
 
 

@@ -141,7 +141,12 @@ def test_upstreams_ppo_file_takes_effect(corpus_dir):
 
     files, overrides = (
         users_copy(PPO),
-        ["train_eval.num_policy_iterations=1", "train_eval.num_modules=6"],
+        [
+            "train_eval.num_policy_iterations=1",
+            "train_eval.num_modules=6",
+            "train_eval.num_iterations=20",
+            "CloningSettings.steps=100",
+        ],
     )
     learning = configuration.read(files, [], "train_locally").settings
     assert (learning.ppo.steps, learning.ppo.learning_rate, learning.ppo.kl_cutoff_factor) == (

@@ -42,7 +42,7 @@ def test_the_command_finds_what_the_policy_reads(run, capsys, tmp_path):
 
 
 def test_any_tflite_policy_is_explained_by_its_decision(run, exported_dir, tmp_path):
-    shutil.copytree(exported_dir, "plain", ignore=shutil.ignore_patterns("*.npz", "manifest.*"))
+    shutil.copytree(exported_dir, "plain", ignore=shutil.ignore_patterns("*.npz", "policy.json"))
     assert run("--model_path=plain", "--output_file=a.json", "--plot_file=b.svg") == 0
     assert set(check(tmp_path / "a.json", "decision")["outputs"]) == {0, 1}
     assert (tmp_path / "b.svg").exists() and not (tmp_path / "a.png").exists()

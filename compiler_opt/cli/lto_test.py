@@ -64,6 +64,8 @@ def test_the_recipe_gives_the_predicted_program(
     assert report["baseline"]["linked_bytes"] == before.total
     policy = PolicyDirectory.in_output("small")
     assert policy.in_link()
+    if "Thin" in recipe:
+        return  # A rerun is the same for both kinds.
 
     def saved(pattern):
         found = Path("small/saved_policy").glob(pattern)

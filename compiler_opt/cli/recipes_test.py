@@ -61,10 +61,11 @@ CASES = {
 def test_a_recipe_gives_the_predicted_program(title, manager, toolchain, tmp_path, monkeypatch):
     program, before, after = CASES[title]
     # A few options are the quickest way to a gain.
-    script = RECIPES[title].replace("opt shrink", "opt shrink --kinds=levels,options")
+    script = RECIPES[title].replace("opt shrink", "opt shrink --kinds=options")
     files = FILES | loops.sources(1)
     if "Makefile" in title:
         files["Makefile"], script = FIRMWARE_MAKEFILE, re.sub(" CC=.*", "", script)
+        script = script.replace("--kinds=options", "--kinds=options,passes --max_stack_growth=inf")
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     tools = f"{toolchain.clang.resolve().parent}:{sysconfig.get_path('scripts')}"

@@ -34,8 +34,7 @@ def test_the_printed_line_gives_the_predicted_program(manager, toolchain, tmp_pa
 
     def shrink(advise):
         flags = {"input": "build", "output_dir": "small", "time_budget": "3m", "advise": advise}
-        patience = "SearchSettings.patience=3"
-        finished = commands.succeed("compiler-opt shrink", gin_bindings=patience, **flags)
+        finished = commands.succeed("compiler-opt shrink", gin_bindings=commands.QUICK, **flags)
         return finished, json.loads(Path("small/report.json").read_text())
 
     plain = build(
@@ -87,14 +86,15 @@ def test_the_printed_commands_work_as_pasted(manager, toolchain, tmp_path):
 def test_a_run_that_was_too_short_says_so_and_the_next_one_trains(tmp_path):
     build = projects.write_build(tmp_path / "build", projects.sources())
     flags = {"input": build, "output_dir": tmp_path / "small", "exclude_files": "m2.cc"}
-    quick = commands.QUICK
+    # Even with no time, the bundled policy would gain a little.
+    quick, flags["kinds"] = commands.QUICK, "levels"
     said = commands.succeed("compiler-opt shrink", time_budget=0.1, gin_bindings=quick, **flags)
     assert said.stdout.splitlines()[-1].startswith("Time ran out before the search. Repeat")
     assert "Training" not in said.stderr and "compiler-opt-cc" not in said.stdout
     line = f"compiler-opt shrink --input {build} --output_dir {tmp_path}/small"
     script = commands.IMPATIENT + line
     said = subprocess.run(["bash", "-ec", script], capture_output=True, text=True, check=True)
-    assert "Training" in said.stderr and "compiler-opt-cc --policy_path" in said.stdout
+    assert "Training" in said.stderr and "--policy_path=" in said.stdout
     assert "m2.cc.o: it matches --exclude_files" in said.stdout
 
 

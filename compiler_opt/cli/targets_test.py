@@ -15,10 +15,12 @@ from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.policy.exceptions import Exceptions
 from compiler_opt.report.evaluate import evaluate
 from compiler_opt.testing import manual, projects
-from compiler_opt.testing.commands import IMPATIENT, Silent
+from compiler_opt.testing.commands import IMPATIENT, WITH_EVERY_KIND, Silent
 
 SHRINKING, EXTRACTING = manual.page("targets").split("## Making a corpus")
 SHRINK, SETTINGS = manual.scripts(SHRINKING)[:2]
+# The choices beyond inlining have their own tests on x86-64.
+OWN_BACK_END = ("Cortex-M", "AArch64", "RISC-V", "WebAssembly")
 
 # Cross builds go without libraries, so that the tests need no package for each target.
 CMAKE = """cmake_minimum_required(VERSION 3.16)
@@ -91,7 +93,7 @@ def shrunk(shell, manager, toolchain, policy_dir):
 
         shell(f"{SETTINGS}{manual.recipes(SHRINKING)[kind]}cmake --build build")
         plain = size()
-        printed = shell(IMPATIENT + SHRINK)
+        printed = shell((WITH_EVERY_KIND if kind in OWN_BACK_END else IMPATIENT) + SHRINK)
         report = json.loads(Path("small/report.json").read_text())
         assert size() == report["policy"]["linked_bytes"] < plain
         assert report["baseline"]["linked_bytes"] == plain

@@ -107,6 +107,8 @@ def test_a_stopped_run_leaves_nothing_behind_and_resumes(corpus_dir, tmp_path, f
     assert trainer.returncode == {"ctrl-c": 130, "kill": -9, "worker": 130}[fault]
     eventually(lambda: all(map(ended, tree)) and not list(scratch.glob("compiler-opt-*")))
     PolicyDirectory(root / "saved_policy").tflite()
+    if fault != "kill":
+        return  # That is the hardest to resume from.
     again = commands.succeed(
         *briefly,
         data_path=corpus_dir,

@@ -44,7 +44,7 @@ def offer(best, number, *sizes, origin=None):
     if origin:
         best.note_origin(network, origin)
     results = tuple(ProgramResult(f"p{n}", 1000, size) for n, size in enumerate(sizes))
-    return best.consider(network, Evaluation(results, 0, 0, best.origin_of(network)), None)
+    return best.consider(network, Evaluation(results, 0, 0, best.origin_of(network)))
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ def test_a_seed_repeats_a_run_on_a_single_module(builder, tmp_path):
     corpus = load(projects.corpus(tmp_path, projects.sources(1)))
     both = PpoSettings(steps=20)
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
-        assert train(builder, corpus, tmp_path / name, both, seed, rounds=2).gain > 0.1
+        assert train(builder, corpus, tmp_path / name, both, seed, rounds=1).gain > 0.1
     assert network(tmp_path / "a") == network(tmp_path / "b") != network(tmp_path / "c")
 
 

@@ -14,9 +14,12 @@ _IMPATIENT = " ".join(f"--gin_bindings={b}" for b in [*QUICK, "SearchSettings.st
 # For shell scripts. The search gives up sooner than for a user, since test programs have few calls.
 IMPATIENT = f"""compiler-opt() {{
   [[ $1 == shrink ]] && set -- "$1" --noadvise "${{@:2}}"
+  [[ $1 == check || $EVERY_KIND ]] || set -- "$1" --kinds=inlining "${{@:2}}"
   command compiler-opt "$@" --num_workers=1 {_IMPATIENT}
 }}
 """
+# The other kinds take three times as many compiles.
+WITH_EVERY_KIND = f"EVERY_KIND=yes\n{IMPATIENT}"
 # For tests of what surrounds a trainer.
 BRIEFLY = "--gin_bindings=CloningSettings.steps=100"
 

@@ -1,7 +1,6 @@
 """A small C++ program with a gain that the heuristic misses."""
 
 import json
-import re
 
 from compiler_opt.clang import tools
 from compiler_opt.corpus.extract import extract
@@ -44,8 +43,11 @@ def source(module):
 
 
 def mostly_inline(module):
-    """`source`, with its exported functions made inline ones, as in code that uses templates."""
-    return re.sub("^int (?=use|share)", "[[gnu::used]] inline int ", source(module), flags=re.M)
+    """Code like that of most C++ programs, which the bundled network makes smaller."""
+    return f"""#include <vector>
+        struct Item{module} {{ int fields[{module + 2}]; }};
+        void add(std::vector<Item{module}>& all, Item{module} one) {{ all.push_back(one); }}
+    """
 
 
 def write_build(folder, sources, flags=FLAGS, clang=None):

@@ -3,12 +3,14 @@ import dataclasses
 import pytest
 
 from compiler_opt.build.time_plan import Budget
+from compiler_opt.clang.size_options import FEWEST_JUMPS
 from compiler_opt.corpus.corpus import load
 from compiler_opt.errors import UserError
 from compiler_opt.learn.evaluation import Evaluation, ProgramResult
 from compiler_opt.policy.directory import PolicyDirectory
+from compiler_opt.search.kinds import KINDS
 from compiler_opt.settings import TrainingSettings
-from compiler_opt.testing import builds, projects
+from compiler_opt.testing import builds, loops, projects
 from compiler_opt.tune import tuner
 from compiler_opt.tune.training import training_pays
 
@@ -23,7 +25,10 @@ def tune(builder, stage):
 
 def test_the_search_beats_the_heuristic_and_resumes(builder, corpus, tmp_path):
     before, after, exceptions = tune(builder, builds.stage(corpus, tmp_path))
-    assert after < 0.9 * before and not exceptions.use_model
+    assert after < 0.9 * before and exceptions.sites
+    notes = PolicyDirectory.in_output(tmp_path).notes()
+    assert 0.5 < sum(notes.saved.values()) / (before - after) < 1.1
+    assert any("once_" in notes.places[key][1] for key in exceptions.sites)
     again = builds.stage(corpus, tmp_path, Budget(0))
     steps = again.output.state().steps
     assert tune(builder, again)[1] == after and again.output.state().steps == steps > 0
@@ -31,14 +36,21 @@ def test_the_search_beats_the_heuristic_and_resumes(builder, corpus, tmp_path):
 
 
 def test_it_trains_once_and_shows_a_gain_before_the_first_round(builder, tmp_path):
-    """Inlining `pair` costs a little by clang's estimate, and saves bytes."""
-    text = "int effect(int); inline int pair(int x) { return effect(x) + 1 + x * x; }"
-    corpus = load(projects.corpus(tmp_path, {"a.cc": f"{text} int f(int x) {{ return pair(x); }}"}))
+    corpus = load(projects.corpus(tmp_path, {"a.cc": projects.mostly_inline(0)}))
     settings = dataclasses.replace(builds.QUICK, training=TrainingSettings(rounds=0))
     stage = builds.stage(corpus, tmp_path / "out", may_train=True, settings=settings)
     before, after, exceptions = tune(builder, stage)
-    assert stage.progress.gains[0] == 1 - after / before > 0
-    assert exceptions.use_model and not exceptions.sites
+    assert 0 < stage.progress.gains[0] <= 1 - after / before
+    assert exceptions.use_model and stage.output.policy.model() == PolicyDirectory.bundled().model()
+
+
+def test_c_starts_from_the_heuristic_with_the_bundled_options(builder, tmp_path):
+    corpus = load(projects.corpus(tmp_path, loops.sources(1)))
+    before, after, exceptions = tune(
+        builder, builds.stage(corpus, tmp_path, Budget(0), kinds=KINDS)
+    )
+    assert after < before and not exceptions.use_model and not exceptions.languages
+    assert FEWEST_JUMPS in exceptions.options["loops0.c.o"]
 
 
 def test_a_module_that_the_policy_harms_goes_back_to_the_heuristic(builder, policy_dir, tmp_path):
