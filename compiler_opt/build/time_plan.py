@@ -34,7 +34,8 @@ _MIN_RUN_SECONDS, _MIN_BUILD_SECONDS, _MIN_MODULE_SECONDS = 20, 3, 5
 _HEADROOM = 1.5
 
 # Extraction that is going to take more than the first share of the budget ends after the second.
-_MAX_EXTRACTION_SHARE, _SAMPLE_EXTRACTION_SHARE = 0.5, 0.15
+# In C++ the front end can be three quarters of a build, and the rest measures the bundled policy.
+_MAX_EXTRACTION_SHARE, _SAMPLE_EXTRACTION_SHARE = 0.75, 0.15
 MIN_EXTRACTION_SECONDS = 5
 # A model lifts many sites at once, so it pays first. Tuning keeps all that it finds, so it pays
 # longer. On a sample training gets more, since only the model reaches the other modules.
@@ -148,10 +149,6 @@ def has_time_for_sample(budget: Budget, build_seconds: float) -> bool:
 def has_time_to_check(budget: Budget, build_seconds: float) -> bool:
     """Whether a policy can be checked on the whole program, and repaired if need be."""
     return max(budget.remaining(), _MIN_RUN_SECONDS) >= _BUILDS_TO_CHECK * build_seconds
-
-
-def has_time_to_evaluate(budget: Budget, build_seconds: float) -> bool:
-    return budget.remaining() >= evaluation_seconds(build_seconds, has_plain_objects=False)
 
 
 def sample_limits(budget: Budget, workers: int) -> tuple[float, float]:

@@ -1,8 +1,12 @@
 """The bundled policy, as the start for one program."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from compiler_opt.build import guard
+from compiler_opt.build.builder import Builder
+from compiler_opt.build.runner import Job
+from compiler_opt.clang import machine_code
 from compiler_opt.clang.driver_command import language_of
 from compiler_opt.corpus.corpus import Module
 from compiler_opt.policy.directory import PolicyDirectory
@@ -10,6 +14,8 @@ from compiler_opt.policy.network import Network
 from compiler_opt.search.kinds import INLINING, OPTIONS
 from compiler_opt.tune.output import TuningState
 from compiler_opt.tune.stage import Stage
+
+_SAMPLED_OBJECTS = 20
 
 
 def network_for(modules: Iterable[Module]) -> Network | None:
@@ -31,6 +37,25 @@ def is_the_start(stage: Stage) -> bool:
         and not stage.corpus.uses_lto
         and not any(map(guard.is_bare_metal, stage.corpus.programs))
     )
+
+
+def objects_as_built(builder: Builder, stage: Stage) -> dict[str, bytes]:
+    """The build's own objects, in place of a plain build for which there is no time.
+
+    Empty unless a sample of them is just what plain clang makes of today's sources.
+    """
+    found = {}
+    for module in stage.corpus.modules:
+        path, source = stage.plainly_built.get(module.name), Path(module.source)
+        if path and path.is_file() and path.stat().st_mtime >= source.stat().st_mtime:
+            found[module.name] = path.read_bytes()
+    modules = [each for each in stage.corpus.modules if each.name in found]
+    jobs = [Job(each) for each in modules[:: 1 + len(modules) // _SAMPLED_OBJECTS]]
+    is_plain = [
+        machine_code.digest(each.object) == machine_code.digest(found[each.module.name])
+        for each in builder.executor.results(jobs, stage.progress)
+    ]
+    return found if all(is_plain) else {}
 
 
 def save_untuned(stage: Stage, left_alone: Iterable[Module]) -> None:

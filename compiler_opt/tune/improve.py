@@ -60,8 +60,8 @@ def improve(builder: Builder, stage: Stage, must_be_whole: bool) -> Improved:
     ):
         if not too_large and time_plan.has_time_to_check(stage.budget, build_seconds):
             return _whole(builder, stage)
-        if stage.then_evaluate and time_plan.has_time_to_evaluate(stage.budget, build_seconds):
-            return _untuned(stage, build_seconds)
+        if stage.then_evaluate and (untuned := _untuned(builder, stage, build_seconds)):
+            return untuned
 
     if stage.corpus.is_sample or may_sample:
         # A sample guides the search. The whole program is checked afterwards, if there is time.
@@ -97,13 +97,22 @@ def _extend(stage: Stage, build_seconds: float) -> bool:
     return is_extended
 
 
-def _untuned(stage: Stage, build_seconds: float) -> Improved:
-    """The bundled policy as it is, for the evaluation to measure and check."""
-    skipped = stage.corpus.skipped
-    bundled.save_untuned(stage, skipped)
-    note = "There was no time to tune, so this is the bundled policy, measured on your program."
+def _untuned(builder: Builder, stage: Stage, build_seconds: float) -> Improved | None:
+    """The bundled policy as it is, for the evaluation to measure and check, if there is time."""
+
+    def has_time(has_plain_objects: bool) -> bool:
+        needed = time_plan.evaluation_seconds(build_seconds, has_plain_objects)
+        return stage.budget.remaining() >= needed
+
+    notes = ["There was no time to tune, so this is the bundled policy, measured on your program."]
+    objects: Mapping[str, bytes] = {}
+    if not has_time(has_plain_objects=False):
+        if not has_time(True) or not (objects := bundled.objects_as_built(builder, stage)):
+            return None
+        notes += ["The size before is that of your build's own objects."]
+    bundled.save_untuned(stage, skipped := stage.corpus.skipped)
     left_alone = dict.fromkeys((each.name for each in skipped), NO_PRODUCT)
-    return Improved(stage.corpus, {}, [note], left_alone, True, build_seconds)
+    return Improved(stage.corpus, {}, notes, left_alone, True, build_seconds, plain_objects=objects)
 
 
 def _unchecked(improved: Improved) -> Improved:

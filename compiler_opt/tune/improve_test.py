@@ -1,4 +1,5 @@
 import math
+import os
 
 import pytest
 
@@ -7,6 +8,7 @@ from compiler_opt.build.time_plan import Budget
 from compiler_opt.corpus.corpus import load
 from compiler_opt.policy.directory import PolicyDirectory
 from compiler_opt.testing import builds, projects
+from compiler_opt.tune import bundled
 from compiler_opt.tune import improve as improving
 
 
@@ -77,3 +79,14 @@ def test_with_no_time_to_learn_the_whole_program_gets_the_bundled_policy(
     assert policy.model == PolicyDirectory.bundled().model()
     assert [policy.decider(m.source, m.name) for m in corpus.modules[1:]] == ["model", "plain"]
     assert builds.rebuilt_size(builder, corpus, tmp_path) < builds.baseline(builder, corpus).size
+
+
+@pytest.mark.parametrize("level", ["-Oz", "-O1"])
+def test_the_builds_own_objects_stand_in_only_if_they_are_plain_clangs(builder, tmp_path, level):
+    corpus = load(projects.corpus(tmp_path, projects.sources(2)))
+    build = [builder.toolchain.clang, *projects.FLAGS, level, "-c", "m0.cc", "m1.cc"]
+    builder.manager.run(build, cwd=tmp_path / "build")
+    os.utime(tmp_path / "build/m1.o", (0, 0))
+    built = {f"m{number}.cc.o": tmp_path / f"build/m{number}.o" for number in range(2)}
+    found = bundled.objects_as_built(builder, builds.stage(corpus, tmp_path, plainly_built=built))
+    assert list(found) == ["m0.cc.o"] * (level == "-Oz")
