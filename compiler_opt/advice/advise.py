@@ -14,6 +14,8 @@ from compiler_opt.clang.build_object import BuildObject
 from compiler_opt.corpus.corpus import Corpus
 from compiler_opt.process.cancellation import ProcessFailed
 
+_EXPORTING = {"-shared", "--shared", "-E", "-export-dynamic", "--export-dynamic"}
+
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
@@ -98,6 +100,7 @@ def _traits(corpus: Corpus, built: Mapping[str, BuildObject], is_hosted: bool) -
         "hosted": is_hosted,
         "c++": any(i.command and "c++" in i.command.sources.get(i.subject, "") for i in items),
         "shared": any({"-shared", "--shared"}.intersection(spec.words) for spec in specs),
+        "exporting": not specs or any(_EXPORTING.intersection(spec.words) for spec in specs),
         "riscv": any(word.startswith("riscv") for word in corpus.modules[0].arguments()),
     }
     return {trait for trait, is_so in has.items() if is_so}

@@ -59,13 +59,16 @@ class Rebuilder:
 
     @functools.cached_property
     def _plain(self) -> dict[str, bytes]:
-        """The corpus gives these sooner than the sources would."""
+        modules = (module for each in self._programs for module in each.modules)
+        return self._each(self._from_corpus, modules)
 
-        def compile_module(module: Module) -> bytes:
-            command = [str(self._toolchain.clang), *module.arguments(), "-w", "-o", "-"]
-            return self._manager.run(command, cwd=self._manager.scratch)
-
-        return self._each(compile_module, (m for each in self._programs for m in each.modules))
+    def _from_corpus(self, module: Module, added: Sequence[str] = ()) -> bytes:
+        """This spares the front end. `added` are words for cc1."""
+        words = module.arguments()
+        if "-emit-llvm-bc" in added:
+            words.remove("-emit-obj")
+        command = [str(self._toolchain.clang), *words, *added, "-w", "-o", "-"]
+        return self._manager.run(command, cwd=self._manager.scratch)
 
     def _links(self, flag: SizeFlag) -> list[LinkSpec]:
         return [spec for each in self._programs if _takes(each, flag) for spec in each.links]
@@ -94,6 +97,9 @@ class Rebuilder:
         return self._jobs[key]
 
     def _compile(self, added: Sequence[str], module: Module) -> bytes:
+        plain, job = self._job(module, []), self._job(module, added)
+        if "-emit-obj" in plain and front_end.gives_same_code(plain, job):
+            return self._from_corpus(module, sorted(job - plain))
         command, flags, language = self._command(module)
         words = [command.compiler, *flags, *added, "-Qunused-arguments", "-fno-color-diagnostics"]
         with self._manager.scratch_folder() as folder:

@@ -14,7 +14,7 @@ class SizeFlag:
     # slower to build or to run. Firmware relies on things that a linker cannot see.
     harmless: Literal["always", "if hosted", "never"] = "never"
     # What some part of the build must be, for the flag to be tried.
-    needs: Literal["", "c++", "hosted", "shared", "shared c++", "riscv"] = ""
+    needs: Literal["", "c++", "hosted", "exporting", "shared", "shared c++", "riscv"] = ""
     needs_lld: bool = False
 
     @property
@@ -58,7 +58,7 @@ SIZE_FLAGS = (
     ),
     SizeFlag("-flto", "-flto", "link time, and the borders between files", "if hosted", "", True),
     SizeFlag("-flto=thin", "-flto=thin", "the borders between files", "if hosted", needs_lld=True),
-    SizeFlag("-fvisibility=hidden", "", _VISIBLE, needs="hosted"),
+    SizeFlag("-fvisibility=hidden", "", _VISIBLE, needs="exporting"),
     SizeFlag(
         "-fvisibility-inlines-hidden",
         "",

@@ -44,9 +44,14 @@ def recompile(
         return {".cmd": _stored(job), ".bc": _bitcode(job, command, manager)}
     for_lto = _cc1_job(command, source, manager, ())
     files = {".lto.cmd": _stored(for_lto), ".lto.bc": _bitcode(for_lto, command, manager)}
-    alike = all(each.startswith(_OUTPUT_KIND) for each in set(job) ^ set(for_lto))
+    alike = gives_same_code(set(job), set(for_lto))
     bitcode = files[".lto.bc"] if alike else _bitcode(job, command, manager)
     return {".cmd": _stored(job), ".bc": bitcode, **files}
+
+
+def gives_same_code(job: set[str], other: set[str]) -> bool:
+    """Whether the front end does, for two cc1 commands with these words."""
+    return all(each.startswith(_OUTPUT_KIND) for each in job ^ other)
 
 
 def _bitcode(job: Sequence[str], command: DriverCommand, manager: CancellationManager) -> bytes:

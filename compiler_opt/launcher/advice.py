@@ -96,11 +96,13 @@ class Advice:
         return choices if attempt.can_capture(2, words) else choices.replace(skips={})
 
     def warn_of(self, mismatch: str) -> None:
-        name = "the bundled policy" if self._directory.is_bundled else self._directory
+        text = f"{self._directory}: {mismatch}"
+        if self._directory.is_bundled:
+            text = mismatch.replace("the policy", "the bundled policy")
         remedy = "If the build has changed, run shrink again."
         if self.scope.is_general:
             remedy = "compiler-opt shrink makes a policy for any build."
-        messages.warn_once(f"{name}: {mismatch}, so such code is compiled without it. {remedy}")
+        messages.warn_once(f"{text}, so such code is compiled without it. {remedy}")
 
     def advisor(self, names: list[str], decider: str) -> Advisor:
         """A module that must stay plain, but shares the channel, gets the heuristic's answers."""
