@@ -68,6 +68,7 @@ def check(
             report = evaluate(builder, corpus, policy, scratch, progress, Background(directory))
             faults = [
                 *_other_builds(report, extracted.objects, scope.is_general),
+                *_other_kind_of_link(corpus, directory),
                 *_unapplied(builder, corpus, extracted.objects, scratch / "objects"),
                 *_lto_links(builder, corpus, build, report),
                 *_failures(report, extracted),
@@ -108,9 +109,20 @@ def _other_builds(
         if each["reason"].startswith(MADE_FOR):
             sources[each["reason"]].append(built[each["module"]].subject)
     if not is_general or len(report["left_alone"]) == len(report["modules"]):
-        for reason, files in sources.items():
-            remedy = "Restore the flags, or run compiler-opt shrink again."
-            yield Fault(f"The build's flags have changed: {reason}. {remedy}", files)
+        yield from (_other_flags(reason, files) for reason, files in sources.items())
+
+
+def _other_kind_of_link(corpus: Corpus, directory: PolicyDirectory) -> Iterator[Fault]:
+    """Only a tuned policy records that."""
+    uses_lto = any(module.for_lto() is not module for module in corpus.modules)
+    is_own = directory.is_tuned and not directory.exceptions().languages
+    if is_own and directory.was_made_for_lto != uses_lto:
+        yield _other_flags(f"{MADE_FOR} a build {'without' if uses_lto else 'with'} LTO")
+
+
+def _other_flags(reason: str, files: Sequence[str] = ()) -> Fault:
+    remedy = "Restore the flags, or run compiler-opt shrink again."
+    return Fault(f"The build's flags have changed: {reason}. {remedy}", files)
 
 
 def _unapplied(

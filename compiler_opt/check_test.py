@@ -66,3 +66,4 @@ def test_an_lto_build_is_judged_by_its_link(check):
     flags = "CXXFLAGS='-Oz -flto=thin -Wl,-E -Qunused-arguments'"
     assert check(f'CXX="$L clang++" {flags}') == []
     assert "was not applied" in check(f"CXX=clang++ {flags}")[0]
+    assert "made for a build with LTO" in check()[0]

@@ -65,7 +65,7 @@ def shrink(
 
         with open_corpus(request.corpus, compiling, progress) as (builder, corpus):
             free_bytes = []
-            if request.advise:
+            if request.advise and not output.was_tuned_whole():  # Else the flags are settled.
                 free_bytes = _advise(builder, corpus, extracted, budget, progress)
             built = {name: each.path for name, each in extracted.objects.items()}
             stage = first_stage(

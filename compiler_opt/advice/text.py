@@ -25,9 +25,9 @@ def table(advice: FlagAdvice) -> str:
     for each in (each for each in tried if each.failure):
         lines += [f"The program does not build with {each.flag.words}:", f"  {each.failure}"]
     if useless := [each for each in advice.findings if each.saved is not None and each.saved <= 0]:
-        lines += [f"These save nothing here: {_listed(useless)}."]
+        lines += [f"These save nothing by themselves: {_listed(useless)}."]
     if advice.unmeasured:
-        lines += [f"The build also lacks these, not yet measured: {_listed(advice.unmeasured)}."]
+        lines += [f"There was no time to measure these: {_listed(advice.unmeasured)}."]
     return "\n".join(lines) or "The build has every size flag that applies to it."
 
 

@@ -214,8 +214,8 @@ class CompilationRunner:
             print(shlex.join(map(str, command)), file=sys.stderr)
         for_lto = "-emit-llvm-bc" in arguments
         choices = NO_CHOICES if for_lto else job.choices.for_command(arguments)
-        if choices.options:
-            choices = choices.replace(options=size_options.among(choices.options, self._known))
+        if unknown := [o for o in choices.options if size_options.name_of(o) not in self._known]:
+            choices = choices.without(" ".join(unknown))
         job = dataclasses.replace(job, choices=choices)
         dumped: list[ir_dump.ModuleInfo] = []
 

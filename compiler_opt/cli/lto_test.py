@@ -77,7 +77,8 @@ def test_the_recipe_gives_the_predicted_program(
     assert "Raise --compilation_timeout" in said.stderr and saved("*") == everything
     PolicyDirectory.in_output("trained").write(policy)
     assert "is not from tune" in commands.fail("compiler-opt tune", output_dir="trained", **rerun)
-    commands.succeed("compiler-opt tune", output_dir="small", **rerun)
+    said = commands.succeed("compiler-opt tune", output_dir="small", **rerun)
+    assert "by earlier runs" in said.stdout
     assert policy.text() == first_stage and policy.in_link() and len(saved("*")) == 2
     flags = {"data_path": "small/corpus", "policy_path": "small/saved_policy"}
     commands.succeed("compiler-opt evaluate", output_dir="again", **flags)

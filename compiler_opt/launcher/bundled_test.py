@@ -34,6 +34,8 @@ def test_the_launcher_gives_the_objects_that_were_measured(project, manager, tmp
         assert not project.succeed(f"{start}; {clang} {flags} -o {project.folder}/plain.o").stderr
         assert project.read("ours.o") == compiled.object
         assert module.name != "m1.cc.o" or compiled.object != project.read("plain.o")
+        # Clang 19 lacks one of the options, and the others alone can make C larger.
+        assert bool(compiled.choices) == (clang == "clang")
 
 
 def test_c_and_c_like_code_keep_the_heuristics_inlining(project):

@@ -16,7 +16,7 @@ from compiler_opt.policy.model import columns
 from compiler_opt.policy.network import Network
 from compiler_opt.settings import NetworkSettings, Settings
 
-# About 100 kB of weights, since a team commits them.
+# About 130 kB of weights, since a team commits them.
 _LAYERS = (128, 48)
 _SPACING = 0.35
 # If the network sees these at all, coarse ramps keep it from recognizing single files.

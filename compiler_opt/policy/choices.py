@@ -20,6 +20,7 @@ class Choices:
     orders: each function's allocation order, if `options` turn that channel on.
     numbers: a guess at the numbers of the skipped runs. See `clang.passes`.
     code_digest: that of the object which tuning got with them. The same code needs no listing.
+    all_or_none: whether the options were only shown to help together.
     """
 
     def __init__(
@@ -29,12 +30,14 @@ class Choices:
         orders: Mapping[str, Sequence[int]] | None = None,
         numbers: Sequence[int] = (),
         code_digest: str = "",
+        all_or_none: bool = False,
     ) -> None:
         self.options = tuple(options)
         self.skips = skips or {}
         self.orders = orders if orders and self.sets_order else {}
         self.numbers = tuple(numbers) if skips else ()
         self.code_digest = code_digest if skips else ""
+        self.all_or_none = all_or_none
 
     def __bool__(self) -> bool:
         return bool(self.options or self.skips)
@@ -72,6 +75,8 @@ class Choices:
     def without(self, text: str) -> "Choices":
         """Without the options that `text` names."""
         options = [option for option in self.options if name_of(option) not in text]
+        if self.all_or_none and len(options) < len(self.options):
+            options = []
         return self.replace(options=options, skips={} if passes.OPTION in text else self.skips)
 
     def llvm_options(self, channel_base: str, listed: bool) -> list[str]:

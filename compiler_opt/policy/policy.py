@@ -100,7 +100,7 @@ class Policy:
         if not stored.has_choices:
             return NO_CHOICES
         if own := stored.languages.get(language_of(source)):
-            return Choices(own[1])
+            return Choices(own[1], all_or_none=True)
         name = self.listed_name(source, output)
         numbers = sorted(set(map(int, stored.pass_numbers.get(name, "").split())))
         skips, digest = stored.skips if numbers else {}, stored.code_digests.get(name, "")

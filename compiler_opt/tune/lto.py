@@ -46,6 +46,7 @@ class LtoTuner:
         self._whole = whole
         self._programs = [program for program in whole.corpus.programs if program.uses_lto]
         self._published = whole.output.policy
+        self._is_rerun = not self._published.link.is_empty
         self._before_link = whole.output.before_link.policy
         self._in_link = whole.output.in_link.policy
         self.notes: list[str] = []
@@ -80,10 +81,11 @@ class LtoTuner:
 
     @property
     def saved(self) -> dict[str, int]:
-        """The bytes that each kind of change saves. Inlining gets what the others leave over."""
-        others = {kind: size for kind, size in self._saved_in_link.items() if kind != INLINING}
-        rest = sum(self._links.plain_sizes) - sum(self._best) - sum(others.values())
+        """The bytes that each kind of change saves. One entry gets what the others leave over."""
         first = INLINING if INLINING in self._whole.kinds else "clang's pipeline in the link"
+        first = tuner.EARLIER_RUNS if self._is_rerun else first
+        others = {kind: size for kind, size in self._saved_in_link.items() if kind != first}
+        rest = sum(self._links.plain_sizes) - sum(self._best) - sum(others.values())
         return {first: rest} | others if rest else others
 
     @property
